@@ -58,7 +58,8 @@ impl Executor {
             .collect()
     }
 
-    /// Takes a whole batch of directives. The first of a session holds all that differs from the hello.
+    /// Takes a whole batch of directives. The first of a session holds all that differs from the
+    /// hello.
     pub(crate) fn announce(self: &Arc<Self>, directives: Vec<Directive>, is_first: bool) {
         let registry = &mut *self.registry.lock();
         registry.batches += 1;
@@ -122,7 +123,8 @@ impl Executor {
             entry.refused = None;
             entry.wake.notify_one();
         }
-        // The cluster was removed and has joined anew. What the broker no longer names stays as it is, unmanaged.
+        // The cluster was removed and has joined anew. What the broker no longer names stays as it
+        // is, unmanaged.
         let unnamed = registry.works.iter().filter(|(key, entry)| {
             entry.desired.identity != self.context.membership.identity && !named.contains(key)
         });
@@ -182,7 +184,8 @@ impl Executor {
         }
     }
 
-    /// The directive that waited for its bundle has been taken back. What the Work ran before stays as it is.
+    /// The directive that waited for its bundle has been taken back. What the Work ran before stays
+    /// as it is.
     fn cancel_transfer(&self, key: &WorkKey) {
         let registry = &mut *self.registry.lock();
         if registry.incoming.remove(key).is_none() {
@@ -300,7 +303,8 @@ fn complete_tombstone(desired: &mut Desired, entry: Option<&WorkEntry>) {
     }
 }
 
-/// The terms on which the Work that a slot holds would be removed, for when the broker no longer knows them.
+/// The terms on which the Work that a slot holds would be removed, for when the broker no longer
+/// knows them.
 fn terms_of(entry: &WorkEntry) -> Option<Tombstone> {
     let held = entry.desired.directive.tombstone.clone();
     held.or_else(|| {

@@ -1,4 +1,5 @@
-//! Keeps the Works applied. Each has a task of its own (`run`), which acts on pure decisions (`decide`).
+//! Keeps the Works applied. Each has a task of its own (`run`), which acts on pure decisions
+//! (`decide`).
 
 mod client;
 mod decide;

@@ -12,7 +12,6 @@ use towline_proto::v1::{Dependency, Directive};
 use super::decide::{
     object::{live::Stamp, ownership::OwnerIntent},
     plan::ApplyPlan,
-    prune::wait::Wait,
     state::{
         desired::{Content, Desired},
         progress::{Progress, contents},
@@ -23,7 +22,8 @@ use crate::work::WorkKey;
 #[derive(Default)]
 pub(super) struct Registry {
     pub(super) works: HashMap<WorkKey, WorkEntry>,
-    /// Directives whose bundle has yet to arrive. A hash table would keep the room of the largest batch for good.
+    /// Directives whose bundle has yet to arrive. A hash table would keep the room of the largest
+    /// batch for good.
     pub(super) incoming: BTreeMap<WorkKey, Incoming>,
     /// Every object in an enforced or a latest revision, with its Work.
     objects: BTreeSet<(Arc<ObjectId>, WorkKey)>,
@@ -36,7 +36,8 @@ pub(super) struct Registry {
 pub(super) struct WorkEntry {
     pub(super) desired: Arc<Desired>,
     pub(super) progress: Arc<Progress>,
-    /// Orders that are older than those held, which means that the broker's store has gone back in time.
+    /// Orders that are older than those held, which means that the broker's store has gone back in
+    /// time.
     pub(super) refused: Option<Arc<Desired>>,
     pub(super) wake: Arc<Notify>,
     /// The batch that brought the orders. Saved ones count as of the first.
@@ -207,25 +208,16 @@ impl Registry {
         self.objects.iter().any(|(id, _)| matches(id))
     }
 
-    /// What keeps a Work from deleting anything yet.
-    pub(super) fn holds_deletions(&self, key: &WorkKey, must_save: u64) -> Option<Wait> {
-        let entry = self.works.get(key)?;
-        if self.batches == 0 {
-            // A crash may have saved only half of an atomic apply.
-            return Some(Wait::Broker);
-        }
-        if self
-            .incoming
+    /// Whether a Work that could take over this one's objects, or this one's next revision, is
+    /// still being received.
+    pub(super) fn is_receiving_batch_of(&self, key: &WorkKey, entry: &WorkEntry) -> bool {
+        self.incoming
             .iter()
             .any(|(other, incoming)| incoming.batch <= entry.batch || other == key)
-        {
-            return Some(Wait::NewOwner);
-        }
-        // Otherwise a restart would bring the objects back from the older bundle.
-        (entry.saved < must_save).then_some(Wait::Saving)
     }
 
-    /// Why a dependency is not met, if it is not. `awaited` is how it was when the dependent was applied.
+    /// Why a dependency is not met, if it is not. `awaited` is how it was when the dependent was
+    /// applied.
     pub(super) fn unmet(
         &self,
         dependency: &WorkKey,
@@ -258,7 +250,8 @@ impl Registry {
         }
     }
 
-    /// A Work that must finish leaving before this one starts to. Works that wait for each other go together.
+    /// A Work that must finish leaving before this one starts to. Works that wait for each other go
+    /// together.
     pub(super) fn leaving_dependent(&self, work: &WorkKey) -> Option<Name> {
         let mut dependents = self.leaving_dependents_of(work);
         dependents

@@ -6,7 +6,8 @@ use super::{Running, registry::WorkEntry, saved::Saved};
 use crate::member::ApiError;
 
 impl Running {
-    /// Their objects are back too, and the saved state is the only record of them. Returns whether there were any.
+    /// Their objects are back too, and the saved state is the only record of them. Returns whether
+    /// there were any.
     pub(crate) async fn revive(&self) -> Result<bool, ApiError> {
         let executor = &self.executor;
         let membership = &executor.context.membership;

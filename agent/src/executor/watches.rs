@@ -1,4 +1,5 @@
-//! Watches that Works share, each with the objects that it shows. One lasts for as long as a Work needs it.
+//! Watches that Works share, each with the objects that it shows. One lasts for as long as a Work
+//! needs it.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -9,13 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use towline_common::model::{
-    manifest::{OWNER_LABEL, ObjectId, split_api_version},
+    manifest::{OWNER_LABEL, ObjectId},
     names::Account,
 };
 
 use super::{
     Executor,
-    decide::object::live::{Live, Stamp},
+    decide::object::live::{Live, Stamp, identify},
 };
 use crate::{
     member::{ApiError, Feed, Listener, Resource, escape, version_number},
@@ -50,7 +51,8 @@ struct Cache {
     phase: WatchPhase,
     objects: HashMap<ObjectKey, Arc<Live>>,
     by_owner: BTreeSet<(WorkKey, ObjectKey)>,
-    /// Jobs as they were when they went, until their Work has looked: it may not have seen them finish.
+    /// Jobs as they were when they went, until their Work has looked: it may not have seen them
+    /// finish.
     ended: HashMap<ObjectKey, Arc<Live>>,
     /// How far the watch has got.
     position: u64,
@@ -244,16 +246,6 @@ struct Reflector {
     listed: Vec<Arc<Live>>,
 }
 
-pub(super) fn identify(resource: &Resource, live: &Live) -> ObjectId {
-    let group = split_api_version(&resource.api_version).0.into();
-    ObjectId {
-        group,
-        kind: resource.kind.clone(),
-        name: live.name.to_string(),
-        namespace: live.namespace.to_string(),
-    }
-}
-
 impl Reflector {
     /// The Works that name the object, and then the one that its stamp names.
     fn works_to_wake(&self, live: &Live) -> (Vec<Arc<Notify>>, Option<Arc<Notify>>) {
@@ -316,7 +308,8 @@ impl Listener for Reflector {
         let Some(live) = Live::parse(object) else {
             return;
         };
-        // What has not changed is shared with the old list, so that a resync does not double the memory.
+        // What has not changed is shared with the old list, so that a resync does not double the
+        // memory.
         let held = self
             .cache
             .lock()

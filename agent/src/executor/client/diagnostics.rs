@@ -1,4 +1,5 @@
-//! Reads what a Work's own objects do not show: the troubles of a workload's pods, and the end of a Job that is gone.
+//! Reads what a Work's own objects do not show: the troubles of a workload's pods, and the end of a
+//! Job that is gone.
 
 use std::time::Duration;
 
@@ -78,8 +79,8 @@ impl ObjectClient<'_> {
         }
     }
 
-    /// A failure to ask finds nothing. Events are costly to list, so they are read only while a departing object may be
-    /// in the way.
+    /// A failure to ask finds nothing. Events are costly to list, so they are read only while a
+    /// departing object may be in the way.
     pub(crate) async fn pod_problem(
         &self,
         id: &ObjectId,

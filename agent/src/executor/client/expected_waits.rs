@@ -1,4 +1,5 @@
-//! Finds out whether an object that is not Healthy waits by design, which only its class or its definition can tell.
+//! Finds out whether an object that is not Healthy waits by design, which only its class or its
+//! definition can tell.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -23,7 +24,8 @@ const DEFINITION_TTL: Duration = Duration::from_secs(10);
 pub(crate) struct ExpectedWaits(Mutex<HashMap<(String, String), (bool, Instant)>>);
 
 impl ExpectedWaits {
-    /// What stands in place of the object's health, if it has an excuse. `agent` has the agent's own rights.
+    /// What stands in place of the object's health, if it has an excuse. `agent` has the agent's
+    /// own rights.
     pub(crate) async fn find(
         &self,
         agent: &Member,

@@ -1,4 +1,5 @@
-//! Shares the API server between Works: a bound on all requests, and a narrower one on those that are repeated.
+//! Shares the API server between Works: a bound on all requests, and a narrower one on those that
+//! are repeated.
 
 use std::time::Duration;
 
@@ -6,10 +7,11 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use towline_common::runtime::rate::TokenBucket;
 
-use crate::options::Pace;
+use crate::{executor::decide::pass::request::Attempt, options::Pace};
 
 const RETRIES_A_SECOND: f64 = 50.0;
-/// A request that takes this long is most likely stuck in a webhook, and costs the API server little.
+/// A request that takes this long is most likely stuck in a webhook, and costs the API server
+/// little.
 const SLOW_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct RequestLimiter {
@@ -36,13 +38,14 @@ impl RequestLimiter {
         self.explanations.lock().try_take()
     }
 
-    /// The queue is fair and no Work has more than a lane's width waiting, so a small Work waits one round at most.
+    /// The queue is fair and no Work has more than a lane's width waiting, so a small Work waits
+    /// one round at most.
     pub(crate) async fn run<T, F: Future<Output = T>>(
         &self,
-        is_retry: bool,
+        attempt: Attempt,
         request: impl FnOnce() -> F,
     ) -> T {
-        if is_retry {
+        if attempt == Attempt::Retry {
             let delay = self.retries.lock().take(1.0);
             tokio::time::sleep(delay).await;
         }

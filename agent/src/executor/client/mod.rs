@@ -1,4 +1,5 @@
-//! The requests for one object that a Work wants. Each write names the object that it was decided on.
+//! The requests for one object that a Work wants. Each write names the object that it was decided
+//! on.
 
 pub(crate) mod diagnostics;
 pub(crate) mod expected_waits;
@@ -8,7 +9,7 @@ pub(crate) mod stuck_pods;
 pub(crate) mod volume_claims;
 pub(crate) mod write;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -34,7 +35,8 @@ use super::decide::{
         live::{Live, Stamp},
         ownership::{Owner, is_made_by_cluster, is_part_of_agent, is_untouched, marks, own_stamp},
     },
-    plan::{ApplyPlan, Target, jobs::Outcome},
+    pass::request::WriteContext,
+    plan::{Target, jobs::Outcome},
 };
 use crate::member::{ApiError, Call, Member, Resource, escape};
 
@@ -47,7 +49,7 @@ pub(crate) struct ObjectClient<'a> {
 pub(crate) enum ActionResult {
     /// The object as a read found it, if it is there.
     Read(Option<Arc<Live>>),
-    StoredObject(StoredObject),
+    Stored(StoredObject),
     Autoscaler(bool),
     Pods(Option<Finding>),
     /// With when the pods began to be read.
@@ -63,28 +65,10 @@ impl ActionResult {
     pub(crate) fn live(&self) -> Option<&Arc<Live>> {
         match self {
             Self::Read(live) => live.as_ref(),
-            Self::StoredObject(stored) => Some(&stored.live),
+            Self::Stored(stored) => Some(&stored.live),
             _ => None,
         }
     }
-}
-
-/// What a request for a wanted object goes by, beside the object itself.
-pub(crate) struct WriteContext {
-    pub(crate) plan: Arc<ApplyPlan>,
-    pub(crate) sequence: u64,
-    pub(crate) revision: u32,
-    pub(crate) is_repair: bool,
-    pub(crate) is_rollback: bool,
-    /// The object is ours and as this revision wants it, and nothing holds its changes.
-    pub(crate) may_write: bool,
-    pub(crate) is_autoscaled: bool,
-    pub(crate) has_prune_candidates: bool,
-    pub(crate) settle: Duration,
-    /// Of the Job's run that is on record, or empty.
-    pub(crate) job_uid: String,
-    /// The manifest that the object was last given, if that was another and is known.
-    pub(crate) former: Option<Arc<str>>,
 }
 
 impl ObjectClient<'_> {
@@ -197,7 +181,7 @@ impl ObjectClient<'_> {
             {
                 Ok(ActionResult::Read(self.get(id).await?))
             }
-            other => other.map(ActionResult::StoredObject),
+            other => other.map(ActionResult::Stored),
         }
     }
 
@@ -240,7 +224,8 @@ impl ObjectClient<'_> {
         stamp
     }
 
-    /// Marking writes no content, so it must not claim this manifest's. Content that this Work never wrote has no hash.
+    /// Marking writes no content, so it must not claim this manifest's. Content that this Work
+    /// never wrote has no hash.
     fn hash_of_content<'l>(&self, target: &Target, live: &'l Live) -> &'l str {
         let stamp = own_stamp(&target.id, live);
         let stamp =
@@ -284,7 +269,8 @@ impl ObjectClient<'_> {
         if context.is_rollback && id.is("", "PersistentVolumeClaim") {
             keep_claim_size(&mut manifest, &object);
         }
-        // A busy status would make every apply conflict, so the version is named only where something was read from it.
+        // A busy status would make every apply conflict, so the version is named only where
+        // something was read from it.
         let rests_on_version = !self.owner.owns(id, live) || manifest != target.manifest();
         let mut body = self.body(manifest, id, stamp);
         body["metadata"]["uid"] = Value::from(&*live.uid);
@@ -312,8 +298,8 @@ impl ObjectClient<'_> {
         }
     }
 
-    /// Whether an apply that failed with `error` is followed by a delete and a create. If a keep mark alone is against
-    /// that, the error says so.
+    /// Whether an apply that failed with `error` is followed by a delete and a create. If a keep
+    /// mark alone is against that, the error says so.
     pub(crate) fn check_recreation(
         &self,
         target: &Target,

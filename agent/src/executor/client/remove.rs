@@ -103,7 +103,8 @@ impl ObjectClient<'_> {
                         kept_claims.extend(found.kept.iter().cloned());
                         detached = found;
                     }
-                    // An object whose status never rests is in the end deleted on its UID and a fresh read.
+                    // An object whose status never rests is in the end deleted on its UID and a
+                    // fresh read.
                     let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
                     let finalizers = self
                         .delete(
@@ -142,8 +143,8 @@ impl ObjectClient<'_> {
         }
     }
 
-    /// Takes our fields off an object that Kubernetes would only make again. To delete a namespace's default
-    /// ServiceAccount would void the tokens of its pods.
+    /// Takes our fields off an object that Kubernetes would only make again. To delete a
+    /// namespace's default ServiceAccount would void the tokens of its pods.
     async fn empty(&self, id: &ObjectId, live: &Live) -> Result<(), ApiError> {
         let metadata = json!({"name": id.name, "uid": live.uid, "resourceVersion": live.version});
         let bare =

@@ -1,6 +1,7 @@
 //! Deletes the pod that keeps a StatefulSet from leaving a bad revision.
 //!
-//! Its controller replaces no pod until all are Ready, so restoring the template does not end a failed update.
+//! Its controller replaces no pod until all are Ready, so restoring the template does not end a
+//! failed update.
 
 use serde_json::{Value, json};
 use towline_common::model::manifest::ObjectId;

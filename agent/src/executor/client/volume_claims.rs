@@ -1,4 +1,5 @@
-//! Unties a workload from its PersistentVolumeClaims before it is deleted, so that the garbage collector leaves them.
+//! Unties a workload from its PersistentVolumeClaims before it is deleted, so that the garbage
+//! collector leaves them.
 
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ use crate::{
     member::{ApiError, Call, escape},
 };
 
-/// A controller that is at work sees a change within a few of these. One that is not ties no claim either.
+/// A controller that is at work sees a change within a few of these. One that is not ties no claim
+/// either.
 const CONTROLLER_POLLS: u32 = 25;
 const CONTROLLER_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -28,7 +30,8 @@ pub(crate) type MayDelete<'a> = &'a (dyn Fn(&ObjectId) -> bool + Sync);
 #[derive(Default)]
 pub(crate) struct DetachedClaims {
     pub(crate) kept: Vec<ObjectId>,
-    /// Those that a rule deletes, with their UIDs. The controller lets go of these too, when it is told to retain.
+    /// Those that a rule deletes, with their UIDs. The controller lets go of these too, when it is
+    /// told to retain.
     to_delete: Vec<(ObjectId, Value)>,
 }
 

@@ -1,4 +1,5 @@
-//! Writes a manifest to its object: by server-side apply, and by other means where that cannot express it.
+//! Writes a manifest to its object: by server-side apply, and by other means where that cannot
+//! express it.
 
 use std::sync::Arc;
 
@@ -33,7 +34,8 @@ use crate::{
     member::{ApiError, Call},
 };
 
-/// An apply with a version that no object has creates an absent object, and conflicts with a present one.
+/// An apply with a version that no object has creates an absent object, and conflicts with a
+/// present one.
 const NO_OBJECTS_VERSION: &str = "1";
 /// A controller writes an object's status just after it changes.
 const OWNING_ATTEMPTS: u32 = 4;
@@ -65,7 +67,8 @@ impl StoredObject {
     }
 }
 
-/// The server would store the manifest, but cannot apply it: an apply is YAML, and needs a distinct key for each item.
+/// The server would store the manifest, but cannot apply it: an apply is YAML, and needs a distinct
+/// key for each item.
 fn is_inexpressible(error: &ApiError) -> bool {
     let is_untyped = error.code == 500 && error.message.contains("failed to create typed");
     let is_about_keys = ["duplicate entries for key", "associative list"]
@@ -117,7 +120,8 @@ impl Writer<'_> {
         if self.is_dry_run || !takes_template_labels(self.target) {
             return self.create_whole(body).await;
         }
-        // Our label would count as labels of its own, so it follows. The stamp is there from the start.
+        // Our label would count as labels of its own, so it follows. The stamp is there from the
+        // start.
         let label = body["metadata"]["labels"][OWNER_LABEL].take();
         body["metadata"]
             .as_object_mut()
@@ -181,14 +185,16 @@ impl Writer<'_> {
             {
                 return Err(refusal);
             }
-            // What is left of a field may be invalid by itself, such as a probe without its handler.
+            // What is left of a field may be invalid by itself, such as a probe without its
+            // handler.
             if let Some(wider) = self
                 .remove_obstacles(plain, &cleaned, Obstacles::guesses(&refusal).take(1))
                 .await?
             {
                 return self.rewrite(body, live, &wider).await;
             }
-            // What the server will not let go must not keep the rest from being removed, or applied.
+            // What the server will not let go must not keep the rest from being removed, or
+            // applied.
             if let Some(milder) = self.spare_one(plain, &cleaned).await? {
                 return self.rewrite(body, live, &milder).await;
             }
@@ -214,7 +220,8 @@ impl Writer<'_> {
         }
     }
 
-    /// The sweep that the server takes, with the fewest further removals that the first fitting guess allows.
+    /// The sweep that the server takes, with the fewest further removals that the first fitting
+    /// guess allows.
     async fn remove_obstacles(
         &self,
         plain: Cleanup<'_>,
@@ -277,7 +284,8 @@ impl Writer<'_> {
         Ok(None)
     }
 
-    /// Puts back each of the guessed obstacles that turns out to be none. None if there are too many to try.
+    /// Puts back each of the guessed obstacles that turns out to be none. None if there are too
+    /// many to try.
     async fn spare_all_but_obstacles(
         &self,
         guess: Cleanup<'_>,
@@ -307,8 +315,8 @@ impl Writer<'_> {
         Ok(Some(accepted))
     }
 
-    /// Under `ApplyUnforced`, fails if `body` would change another manager's field. The apply itself is still forced,
-    /// as the server counts our own patches as another manager's.
+    /// Under `ApplyUnforced`, fails if `body` would change another manager's field. The apply
+    /// itself is still forced, as the server counts our own patches as another manager's.
     pub(crate) async fn check_field_conflicts(
         &self,
         body: &Value,
@@ -343,7 +351,8 @@ impl Writer<'_> {
         }
     }
 
-    /// The first write has all of the change, so a workload rolls once. The second only records the fields as ours.
+    /// The first write has all of the change, so a workload rolls once. The second only records the
+    /// fields as ours.
     async fn rewrite(
         &self,
         body: &Value,
@@ -419,8 +428,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Fails unless the server would take `body` once `live` has gone. It validates and admits a create before it
-    /// notices that the name is taken, so a conflict means "valid".
+    /// Fails unless the server would take `body` once `live` has gone. It validates and admits a
+    /// create before it notices that the name is taken, so a conflict means "valid".
     pub(crate) async fn check_replacement(
         &self,
         body: &Value,

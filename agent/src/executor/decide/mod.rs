@@ -1,4 +1,5 @@
-//! The executor's decisions, as pure functions over plain data. Nothing here reads a clock, takes a lock or sends a request.
+//! The executor's decisions, as pure functions over plain data. Nothing here reads a clock, takes a
+//! lock or sends a request.
 //!
 //! Each folder imports only those above it:
 //!

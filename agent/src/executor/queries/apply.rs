@@ -1,4 +1,5 @@
-//! The dry run of one object that a Work wants. It takes the step that the executor would, and asks the server.
+//! The dry run of one object that a Work wants. It takes the step that the executor would, and asks
+//! the server.
 
 use serde_json::{Value, json};
 use towline_common::model::{
@@ -28,6 +29,7 @@ use crate::{
                 live::Live,
                 ownership::{Ownership, marks, own_stamp},
             },
+            pass::request::Attempt,
             plan::{ApplyPlan, Target, hooks::Role},
         },
     },
@@ -44,7 +46,8 @@ struct ObjectPreview<'a> {
 }
 
 impl DryRunner<'_> {
-    /// None if the object would stay as it is. `pending` objects are yet to be applied, and come before this one.
+    /// None if the object would stay as it is. `pending` objects are yet to be applied, and come
+    /// before this one.
     pub(super) async fn preview_apply(
         &self,
         plan: &ApplyPlan,
@@ -92,15 +95,21 @@ impl DryRunner<'_> {
             sequence: self.directive.sequence,
         };
         let (id, limiter) = (&preview.id, &self.executor.limiter);
-        let live = match limiter.run(false, || preview.client.get(id)).await {
+        let live = match limiter.run(Attempt::First, || preview.client.get(id)).await {
             Ok(live) => live,
             Err(error) => return Some(refused(id, &error, target.holds_secrets)),
         };
         let outcome = match &live {
-            None => limiter.run(false, || self.preview_absent(&preview)).await,
+            None => {
+                limiter
+                    .run(Attempt::First, || self.preview_absent(&preview))
+                    .await
+            }
             Some(live) => {
                 limiter
-                    .run(false, || self.preview_present(&preview, live, &plan.rules))
+                    .run(Attempt::First, || {
+                        self.preview_present(&preview, live, &plan.rules)
+                    })
                     .await
             }
         };
@@ -177,7 +186,8 @@ impl DryRunner<'_> {
         })
     }
 
-    /// Works that want the Namespace in the same apply are left out, as what they run now is about to change.
+    /// Works that want the Namespace in the same apply are left out, as what they run now is about
+    /// to change.
     fn dispute(&self, target: &Target, live: &Live) -> Option<String> {
         if !target.id.is("", "Namespace")
             || target.is_observed()

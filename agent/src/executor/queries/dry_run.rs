@@ -1,14 +1,17 @@
-//! Works out what a directive would do. Every read and every dry run is made as the account that it would run as.
+//! Works out what a directive would do. Every read and every dry run is made as the account that it
+//! would run as.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 use futures::future::join_all;
 use prost::Message;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{sync::Notify, task::JoinError, time::Instant};
 use towline_common::model::{
-    bundle::Packed,
+    bundle::{BundleError, Packed},
     manifest::{ObjectId, change::Change},
-    spec::removal::{RemovalTerms, by_id},
+    names::NameError,
+    spec::removal::{RemovalTerms, RemovalTermsError, by_id},
 };
 use towline_proto::v1::{Directive, DryRun, Prospect};
 
@@ -22,8 +25,9 @@ use crate::{
                 live::Live,
                 ownership::{Owner, OwnerIntent, Ownership, own_stamp},
             },
+            pass::request::Attempt,
             plan::{
-                ApplyPlan, FIRST_WAVE, Target, Wave,
+                ApplyPlan, FIRST_WAVE, PlanError, Target, Wave,
                 delivery::{Delivery, DeliveryKind},
                 jobs::Runs,
             },
@@ -42,6 +46,26 @@ pub(super) const IN_FLIGHT: usize = 4;
 /// Past this, objects are listed without their content.
 const MAX_CONTENT_BYTES: usize = 24 << 20;
 
+/// Why a dry run could not begin. The broker shows this after the cluster's name.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DryRunError {
+    #[error("its agent cannot read the Work: {0}")]
+    Directive(#[from] prost::DecodeError),
+    #[error("its agent cannot read the Work: {0}")]
+    Terms(#[from] RemovalTermsError),
+    #[error("its agent cannot read the Work: {0}")]
+    Digest(#[from] BundleError),
+    #[error("its agent cannot read the Work: {0}")]
+    Plan(#[from] Arc<PlanError>),
+    #[error("the Work's name is not valid")]
+    InvalidName,
+    #[error(transparent)]
+    Account(#[from] NameError),
+    #[error(transparent)]
+    Unpacking(#[from] JoinError),
+}
+
+/// One dry run of one directive.
 pub(super) struct DryRunner<'a> {
     pub(super) executor: &'a Executor,
     pub(super) member: Member,
@@ -62,16 +86,13 @@ pub(super) struct DryRunner<'a> {
     since: Instant,
 }
 
-pub(super) async fn run(executor: &Executor, query: DryRun) -> Result<Vec<Prospect>, String> {
+pub(super) async fn run(executor: &Executor, query: DryRun) -> Result<Vec<Prospect>, DryRunError> {
     let runner = DryRunner::new(executor, query).await?;
     let mut prospects = Prospects::default();
     if let Some(plan) = &runner.plan {
         // Objects that are not yet as later ones need them.
         let mut pending: Vec<ObjectId> = runner.wanted.keys().cloned().collect();
-        let groups: Vec<_> = plan
-            .order
-            .chunk_by(|a, b| plan.targets[*a].apply_order == plan.targets[*b].apply_order)
-            .collect();
+        let groups: Vec<_> = plan.groups().collect();
         for batch in groups
             .into_iter()
             .flat_map(|apply_order| apply_order.chunks(IN_FLIGHT))
@@ -118,34 +139,14 @@ impl Prospects {
 }
 
 impl<'a> DryRunner<'a> {
-    async fn new(executor: &'a Executor, query: DryRun) -> Result<Self, String> {
-        let unreadable = |problem: String| format!("its agent cannot read the Work: {problem}");
-        let directive =
-            Directive::decode(query.directive).map_err(|error| unreadable(error.to_string()))?;
-        let terms = RemovalTerms::of(&directive).map_err(|error| unreadable(error.to_string()))?;
+    async fn new(executor: &'a Executor, query: DryRun) -> Result<Self, DryRunError> {
+        let directive = Directive::decode(query.directive)?;
+        let terms = RemovalTerms::of(&directive)?;
         let work = WorkKey::parse(&directive.workspace, &directive.name)
-            .ok_or("the Work's name is not valid")?;
-        let plan = match (&directive.tombstone, directive.digest.parse()) {
-            (Some(_), _) => None,
-            (None, Err(error)) => return Err(unreadable(format!("{error}"))),
-            (None, Ok(digest)) => {
-                let opening = tokio::task::spawn_blocking(move || {
-                    UNPACKING.run(|| {
-                        Content::open(Packed {
-                            digest,
-                            bytes: query.bundle,
-                        })
-                    })
-                });
-                Some(
-                    opening
-                        .await
-                        .map_err(|error| error.to_string())?
-                        .plan
-                        .clone()
-                        .map_err(unreadable)?,
-                )
-            }
+            .ok_or(DryRunError::InvalidName)?;
+        let plan = match directive.tombstone {
+            Some(_) => None,
+            None => Some(unpack(&directive.digest, query.bundle).await?),
         };
         let account = account(&directive, plan.as_deref())?;
         let progress = executor
@@ -244,7 +245,12 @@ impl<'a> DryRunner<'a> {
             return Ok(Some(InstallSign::Absent));
         };
         let id = client.resource.locate(&target.id);
-        let Some(live) = self.executor.limiter.run(false, || client.get(&id)).await? else {
+        let Some(live) = self
+            .executor
+            .limiter
+            .run(Attempt::First, || client.get(&id))
+            .await?
+        else {
             return Ok(InstallSign::of(target, &Presence::Absent));
         };
         let examination = &examine(target, &client.resource, &live, false);
@@ -311,4 +317,13 @@ impl<'a> DryRunner<'a> {
             resource,
         }))
     }
+}
+
+async fn unpack(digest: &str, bytes: Bytes) -> Result<Arc<ApplyPlan>, DryRunError> {
+    let packed = Packed {
+        digest: digest.parse()?,
+        bytes,
+    };
+    let content = tokio::task::spawn_blocking(|| UNPACKING.run(|| Content::open(packed))).await?;
+    Ok(content.plan.clone()?)
 }

@@ -12,36 +12,54 @@ use towline_proto::v1::{Answer, Directive, Question, Surrender, question::Errand
 use super::Executor;
 use crate::work::WorkKey;
 
+/// Why a query has no answer. The broker shows this after the cluster's name.
+#[derive(Debug, thiserror::Error)]
+enum QueryError {
+    #[error(transparent)]
+    DryRun(#[from] dry_run::DryRunError),
+    #[error("its agent does not know this errand; upgrade it")]
+    Unknown,
+    #[error("its agent does not hold work {0:?}")]
+    NotHeld(String),
+    #[error("its agent is removing work {0:?}")]
+    BeingRemoved(String),
+}
+
 impl Executor {
     async fn answer(&self, question: Question) -> Answer {
-        let answer = match question.errand {
-            Some(Errand::DryRun(query)) => {
-                dry_run::run(self, query).await.map(|prospects| Answer {
-                    prospects,
-                    ..Answer::default()
-                })
-            }
-            Some(Errand::Surrender(query)) => self.held_work(&query),
-            None => Err("its agent does not know this errand; upgrade it".into()),
-        };
-        answer.unwrap_or_else(|error| Answer {
-            error,
-            ..Answer::default()
-        })
+        match self.try_answer(question).await {
+            Ok(answer) => answer,
+            Err(error) => Answer {
+                error: error.to_string(),
+                ..Answer::default()
+            },
+        }
     }
 
-    fn held_work(&self, Surrender { workspace, name }: &Surrender) -> Result<Answer, String> {
+    async fn try_answer(&self, question: Question) -> Result<Answer, QueryError> {
+        match question.errand {
+            Some(Errand::DryRun(query)) => Ok(Answer {
+                prospects: dry_run::run(self, query).await?,
+                ..Answer::default()
+            }),
+            Some(Errand::Surrender(query)) => self.held_work(&query),
+            None => Err(QueryError::Unknown),
+        }
+    }
+
+    /// The directive and the bundle of a Work, for a broker that has lost them.
+    fn held_work(&self, Surrender { workspace, name }: &Surrender) -> Result<Answer, QueryError> {
         let key = WorkKey::parse(workspace, name);
         let desired =
             key.and_then(|key| Some(self.registry.lock().works.get(&key)?.desired.clone()));
         // As in the hello, what came under an earlier identity does not count as held.
         let desired =
             desired.filter(|desired| desired.identity == self.context.membership.identity);
-        let desired = desired.ok_or_else(|| format!("its agent does not hold work {name:?}"))?;
+        let desired = desired.ok_or_else(|| QueryError::NotHeld(name.clone()))?;
         let content = desired
             .content
             .as_ref()
-            .ok_or_else(|| format!("its agent is removing work {name:?}"))?;
+            .ok_or_else(|| QueryError::BeingRemoved(name.clone()))?;
         // A tombstone that is in dispute stands for the directive that was held before it.
         let suspend = desired.directive.suspend && !desired.is_disputed();
         let directive = Directive {

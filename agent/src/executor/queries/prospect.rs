@@ -117,7 +117,8 @@ pub(super) fn describe_drift(drift: &[Drift]) -> String {
     clip(&some_of(drift.iter().map(one)), 1024)
 }
 
-/// The object that must be applied first for the server to take this one, if that is all that `error` is about.
+/// The object that must be applied first for the server to take this one, if that is all that
+/// `error` is about.
 pub(super) fn prerequisite<'a>(
     error: &ApiError,
     id: &ObjectId,

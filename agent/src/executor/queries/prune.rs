@@ -22,6 +22,7 @@ use crate::{
         client::ObjectClient,
         decide::{
             object::{finding::Finding, live::Live, ownership::is_part_of_agent},
+            pass::request::Attempt,
             plan::Target,
             prune::{candidate::PruneCandidate, shortage::Shortage, volume_claims::claims_left_by},
         },
@@ -43,7 +44,8 @@ pub(super) async fn try_deleting(
     id: &ObjectId,
     live: &Live,
 ) -> Result<(), ApiError> {
-    // The server reads a delete's options from its body alone, so it is this `dryRun` that keeps the object.
+    // The server reads a delete's options from its body alone, so it is this `dryRun` that keeps
+    // the object.
     let options = json!({"dryRun": ["All"], "preconditions": {"uid": live.uid}, "propagationPolicy": "Background"});
     client
         .member
@@ -155,7 +157,7 @@ impl DryRunner<'_> {
         let live = self
             .executor
             .limiter
-            .run(false, || client.get(id))
+            .run(Attempt::First, || client.get(id))
             .await
             .ok()??;
         self.owner.owns(id, &live).then_some(live)
@@ -202,7 +204,12 @@ impl DryRunner<'_> {
             Err(error) => return Some(refused(declared, &error, false)),
         };
         let id = &client.resource.locate(declared);
-        let live = match self.executor.limiter.run(false, || client.get(id)).await {
+        let live = match self
+            .executor
+            .limiter
+            .run(Attempt::First, || client.get(id))
+            .await
+        {
             Ok(live) => live.filter(|live| self.owner.owns(id, live) && !self.still_wants(id))?,
             Err(error) => return Some(refused(id, &error, false)),
         };
@@ -237,7 +244,7 @@ impl DryRunner<'_> {
             match self
                 .executor
                 .limiter
-                .run(false, || try_deleting(&client, id, &live))
+                .run(Attempt::First, || try_deleting(&client, id, &live))
                 .await
             {
                 Ok(()) => prospect_for(id, Change::Prune, ""),

@@ -1,4 +1,5 @@
-//! Answers the broker's summons for an errand: fetches the question, and sends the answer back on the same stream.
+//! Answers the broker's summons for an errand: fetches the question, and sends the answer back on
+//! the same stream.
 
 use std::sync::Arc;
 

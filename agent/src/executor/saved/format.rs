@@ -389,12 +389,14 @@ impl SavedWork {
     }
 }
 
-/// Format 1 forgot the Jobs of earlier revisions, and took a workload's word at once. What it had applied stands.
+/// Format 1 forgot the Jobs of earlier revisions, and took a workload's word at once. What it had
+/// applied stands.
 fn upgrade(progress: &mut Progress) {
     let Some(active) = &mut progress.active else {
         return;
     };
-    // It ran every hook at every delivery, and numbered their waves otherwise. They are gone through again, and found done.
+    // It ran every hook at every delivery, and numbered their waves otherwise. They are gone
+    // through again, and found done.
     active.delivery.kind = match active.revision {
         ..=1 => DeliveryKind::Install,
         _ if active.is_complete => DeliveryKind::Upgrade,

@@ -1,7 +1,8 @@
 //! Saves the Works in Secrets of the agent's namespace: behind the work, batched and compressed.
 //!
-//! Works are spread over a few shards, so that a burst costs few writes. What is large goes in parts of its own, which
-//! are written before the shard that names them and deleted after the last that did.
+//! Works are spread over a few shards, so that a burst costs few writes. What is large goes in
+//! parts of its own, which are written before the shard that names them and deleted after the last
+//! that did.
 
 mod format;
 
@@ -251,7 +252,8 @@ impl Saver {
             }
             let registry = &mut *executor.registry.lock();
             for (key, version, desired, _) in works {
-                // The slot may be a later Work's under the same name, whose count has started again.
+                // The slot may be a later Work's under the same name, whose count has started
+                // again.
                 registry
                     .works
                     .get_mut(&key)

@@ -1,4 +1,5 @@
-//! Takes over the fields of whoever installed an object, so that the next apply drops those that the manifest lacks.
+//! Takes over the fields of whoever installed an object, so that the next apply drops those that
+//! the manifest lacks.
 
 use serde_json::{Map, Value, json};
 use towline_common::{kubernetes::install::FIELD_MANAGER, model::spec::policy::Existing};
@@ -21,7 +22,8 @@ pub(crate) fn is_replaced(manager: &str, existing: Option<Existing>) -> bool {
     }
 }
 
-/// Whether an apply without force was refused over a field that is neither ours nor about to be, by `adopting`.
+/// Whether an apply without force was refused over a field that is neither ours nor about to be, by
+/// `adopting`.
 pub(crate) fn has_field_conflict(error: &ApiError, adopting: Option<Existing>) -> bool {
     // A cause reads: conflict with "MANAGER" using v1
     let mut managers = error

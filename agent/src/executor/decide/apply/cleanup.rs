@@ -1,7 +1,9 @@
-//! Works out the object that a fresh apply of a manifest would give, with what others rightly own carried over.
+//! Works out the object that a fresh apply of a manifest would give, with what others rightly own
+//! carried over.
 //!
-//! Server-side apply removes only what we alone own. This finds the rest: what a person added, what an earlier manifest
-//! shares with another manager, defaults that no longer fit, and whatever the server says stands in the way.
+//! Server-side apply removes only what we alone own. This finds the rest: what a person added, what
+//! an earlier manifest shares with another manager, defaults that no longer fit, and whatever the
+//! server says stands in the way.
 
 use serde_json::{Map, Value};
 use towline_common::model::spec::policy::{Existing, Update};
@@ -24,7 +26,8 @@ pub(crate) enum RemovalReason {
     Shared,
     /// By this person's tool.
     Added(String),
-    /// A second item with the key of one of the manifest's, or the manifest's items in another order.
+    /// A second item with the key of one of the manifest's, or the manifest's items in another
+    /// order.
     Disordered,
     StaleDefault,
     Obstacle,
@@ -288,7 +291,8 @@ impl<'a> Walk<'a> {
         merged
     }
 
-    /// The manifest's items keep its order, and each other item stays behind the one that it followed.
+    /// The manifest's items keep its order, and each other item stays behind the one that it
+    /// followed.
     fn merge_items(
         &mut self,
         wanted: &[Value],
@@ -345,7 +349,8 @@ impl<'a> Walk<'a> {
             .collect()
     }
 
-    /// What stays of a field that the manifest lacks. `beside` is what the manifest has at that level.
+    /// What stays of a field that the manifest lacks. `beside` is what the manifest has at that
+    /// level.
     fn extra_field(&mut self, beside: &Value, node: Node<'a>) -> Option<Value> {
         if matches!(
             self.fields[..],
@@ -434,7 +439,8 @@ impl<'a> Walk<'a> {
             others,
         } = &node.managers;
         if is_claimed {
-            // A value that is still the earlier manifest's came from there, whoever else has applied it since.
+            // A value that is still the earlier manifest's came from there, whoever else has
+            // applied it since.
             let is_ours = node
                 .former
                 .is_some_and(|former| is_within(former, node.live));
@@ -489,7 +495,8 @@ impl<'a> Walk<'a> {
         is_built_in(&self.target.id.group) && !self.target.has_immutable_spec()
     }
 
-    /// With the record of managers gone, whether what stands here beyond the manifest may be anybody's doing.
+    /// With the record of managers gone, whether what stands here beyond the manifest may be
+    /// anybody's doing.
     fn is_unaccounted(&self) -> bool {
         self.is_untracked
             && self.is_open_built_in()

@@ -1,4 +1,5 @@
-//! The API server's defaults that follow from other fields. It fills each in once, and keeps it when those change.
+//! The API server's defaults that follow from other fields. It fills each in once, and keeps it
+//! when those change.
 
 use serde_json::{Value, json};
 use towline_common::model::manifest::ObjectId;
@@ -8,7 +9,8 @@ use crate::executor::decide::{
     plan::Target,
 };
 
-/// Whether a new object would not get `live`, which stands at `path` beside the manifest's fields `wanted`.
+/// Whether a new object would not get `live`, which stands at `path` beside the manifest's fields
+/// `wanted`.
 ///
 /// `path` has no indexes of lists.
 pub(super) fn is_stale(target: &Target, path: &[&str], wanted: &Value, live: &Value) -> bool {
@@ -75,13 +77,15 @@ pub(super) fn is_superseded(
     }
 }
 
-/// The default to state in place of `live`, where the server would put that back if the field were only left out.
+/// The default to state in place of `live`, where the server would put that back if the field were
+/// only left out.
 pub(super) fn to_state(id: &ObjectId, path: &[&str], live: &Value) -> Option<Value> {
     (id.is("", "Service") && path == ["spec", "ipFamilyPolicy"] && *live == "PreferDualStack")
         .then(|| "SingleStack".into())
 }
 
-/// Whether no controller writes here, so that a manifest and the server's defaults make up all of it.
+/// Whether no controller writes here, so that a manifest and the server's defaults make up all of
+/// it.
 pub(super) fn is_written_whole(id: &ObjectId, path: &[&str]) -> bool {
     const ALLOCATED: &[&str] = &[
         "clusterIP",
@@ -103,8 +107,8 @@ pub(super) fn is_written_whole(id: &ObjectId, path: &[&str]) -> bool {
     }
 }
 
-/// Whether a Service would stay headless although its manifest no longer says so. The server keeps an address, and
-/// `None`, that an update leaves out.
+/// Whether a Service would stay headless although its manifest no longer says so. The server keeps
+/// an address, and `None`, that an update leaves out.
 pub(crate) fn stays_headless(
     id: &ObjectId,
     manifest: &Value,
@@ -144,7 +148,8 @@ fn pull_policy(image: &Value) -> &'static str {
     }
 }
 
-/// Whether the server gives the object its template's labels, which it does only if it has none of its own.
+/// Whether the server gives the object its template's labels, which it does only if it has none of
+/// its own.
 pub(crate) fn takes_template_labels(target: &Target) -> bool {
     (target.id.is("batch", "Job") || target.id.is("", "ReplicationController"))
         && target.manifest()["metadata"]["labels"]

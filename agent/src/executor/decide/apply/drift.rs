@@ -1,7 +1,8 @@
 //! Finds the fields in which a live object has left its manifest.
 //!
-//! Whoever changes or removes a field takes it out of our field set. So a field that is still ours has not drifted,
-//! however the server or a webhook rewrote its value, and no record of the last apply is needed to know that.
+//! Whoever changes or removes a field takes it out of our field set. So a field that is still ours
+//! has not drifted, however the server or a webhook rewrote its value, and no record of the last
+//! apply is needed to know that.
 
 use std::collections::VecDeque;
 
@@ -88,7 +89,8 @@ impl Walk {
             (Value::Object(fields), None) if fields.is_empty() => !is_ours,
             (Value::Object(_), Some(live)) if is_taken_whole => !same(wanted, live),
             (Value::Object(fields), _) => {
-                // Inside a value that is ours as a whole, only a field that has gone can be somebody's doing.
+                // Inside a value that is ours as a whole, only a field that has gone can be
+                // somebody's doing.
                 let is_all_ours = managers.ours.is_some_and(is_leaf) && managers.others.is_empty();
                 let has_gone = |key: &str, field: &Value| {
                     !is_blank(field) && live.and_then(|live| live.get(key)).is_none()
@@ -188,7 +190,8 @@ fn same(a: &Value, b: &Value) -> bool {
     }
 }
 
-/// The two amounts in a field, which the server respells. Only resources count: elsewhere "1.0" is not "1".
+/// The two amounts in a field, which the server respells. Only resources count: elsewhere "1.0" is
+/// not "1".
 pub(crate) fn quantities(
     path: &[String],
     wanted: &Value,

@@ -1,4 +1,5 @@
-//! Sets a live object beside its target: what would be written, what has drifted, and how healthy it is.
+//! Sets a live object beside its target: what would be written, what has drifted, and how healthy
+//! it is.
 
 use std::{cell::LazyCell, collections::BTreeMap};
 
@@ -56,14 +57,16 @@ pub(crate) struct Examination {
     pub(crate) may_wait_by_design: bool,
 }
 
-/// The manifest as it is to be applied over `live`, with the fields that are not ours to change left as they are.
+/// The manifest as it is to be applied over `live`, with the fields that are not ours to change
+/// left as they are.
 pub(crate) fn desired_object(target: &Target, live: &Value, is_autoscaled: bool) -> Value {
     let (mut manifest, managers) = (target.manifest(), Managers::of(live));
     for ignored in &target.settings.ignore_fields {
         keep_live(&mut manifest, Some(live), &parse_pointer(ignored));
     }
     if !managers.others.is_empty() {
-        // Our own share is left out here, as carrying a controller's value once makes the field ours too.
+        // Our own share is left out here, as carrying a controller's value once makes the field
+        // ours too.
         let theirs = differences(
             &manifest,
             live,
@@ -115,7 +118,8 @@ pub(crate) fn conflicting_managers(manifest: &Value, live: &Value) -> Vec<(Strin
         .collect()
 }
 
-/// Whether somebody else has put a stamp of ours there, as `kubectl rollout undo` does with an earlier one.
+/// Whether somebody else has put a stamp of ours there, as `kubectl rollout undo` does with an
+/// earlier one.
 pub(crate) fn has_copied_stamp(live: &Value) -> bool {
     let writers = Managers::of(live)
         .below("f:metadata")
@@ -141,7 +145,8 @@ pub(crate) fn keep_claim_size(manifest: &mut Value, live: &Value) {
     }
 }
 
-/// A HorizontalPodAutoscaler leaves zero alone, in either direction. KEDA, which works through one, does not.
+/// A HorizontalPodAutoscaler leaves zero alone, in either direction. KEDA, which works through one,
+/// does not.
 fn can_be_autoscaled(wanted: &Value, live: &Value, scalers: &Managers<'_>) -> bool {
     *wanted != 0 && live["spec"]["replicas"] != 0
         || scalers
@@ -351,7 +356,8 @@ fn compare(target: &Target, live: &Value, is_autoscaled: bool) -> (Vec<Drift>, b
     let is_off = wanted
         .zip(actual)
         .is_some_and(|(wanted, actual)| wanted != actual);
-    // Replicas that were carried for an autoscaler are ours too, and must still go back once it has gone.
+    // Replicas that were carried for an autoscaler are ours too, and must still go back once it has
+    // gone.
     if let Some(scaler) = managers
         .below("f:spec")
         .below("f:replicas")

@@ -1,4 +1,5 @@
-//! The labels and annotations that a Work gives a Namespace which is not its own, and that other Works may use too.
+//! The labels and annotations that a Work gives a Namespace which is not its own, and that other
+//! Works may use too.
 
 use std::sync::Arc;
 
@@ -8,7 +9,11 @@ use towline_common::{
     model::{crypto::sha256, text::quote},
 };
 
-use crate::work::WorkKey;
+use super::examine::desired_object;
+use crate::{
+    executor::decide::{object::live::Live, plan::Target},
+    work::WorkKey,
+};
 
 const FIELDS: [&str; 2] = ["labels", "annotations"];
 const MAX_MANAGER_BYTES: usize = 128;
@@ -62,7 +67,8 @@ pub(crate) fn is_mislabelled(manifest: &Value, live: &Value, work: &WorkKey) -> 
     unmet(manifest, live).next().is_some() || has_dropped(manifest, live, &manager(work))
 }
 
-/// Says which of the `others`, each a Work with its manifest, wants otherwise what `work` is about to write.
+/// Says which of the `others`, each a Work with its manifest, wants otherwise what `work` is about
+/// to write.
 ///
 /// A Work that `has_held` its values puts them back when somebody else has changed them.
 pub(crate) fn dispute(
@@ -110,4 +116,14 @@ fn has_dropped(manifest: &Value, live: &Value, manager: &str) -> bool {
         held.filter_map(|(element, _)| element.strip_prefix("f:"))
             .any(|key| manifest["metadata"][field][key].is_null())
     })
+}
+
+/// Whether a Namespace's labels or annotations have to be written. It parses the object and the
+/// manifest.
+pub(crate) fn needs_labels(target: &Target, live: &Live, work: &WorkKey) -> bool {
+    if !target.id.is("", "Namespace") || target.is_observed() || target.creates_only() {
+        return false;
+    }
+    let object = live.value();
+    is_mislabelled(&desired_object(target, &object, false), &object, work)
 }

@@ -1,4 +1,5 @@
-//! Where to look for what makes a valid manifest invalid on a live object, such as the other member of a union.
+//! Where to look for what makes a valid manifest invalid on a live object, such as the other member
+//! of a union.
 
 use crate::member::ApiError;
 
@@ -12,7 +13,8 @@ enum Reach {
     Items,
 }
 
-/// Places in which all that the manifest lacks is to go, whoever owns it. Paths have no indexes of lists.
+/// Places in which all that the manifest lacks is to go, whoever owns it. Paths have no indexes of
+/// lists.
 pub(crate) struct Obstacles {
     named: Vec<Vec<String>>,
     reach: Reach,
@@ -23,7 +25,8 @@ impl Obstacles {
     pub(crate) fn guesses(refusal: &ApiError) -> impl Iterator<Item = Self> {
         let causes = refusal.details.causes.iter().flatten();
         let named = causes.filter_map(|cause| match cause.field.as_deref().unwrap_or_default() {
-            // A schema's `oneOf` names its place only in words: Invalid value: "": "spec.source" must validate one...
+            // A schema's `oneOf` names its place only in words: Invalid value: "": "spec.source"
+            // must validate one...
             "" | "<nil>" => cause
                 .message
                 .as_deref()?

@@ -1,4 +1,5 @@
-//! The merge patches that write what server-side apply cannot, and that keep the record of managers true.
+//! The merge patches that write what server-side apply cannot, and that keep the record of managers
+//! true.
 
 use serde_json::{Map, Value, json};
 use towline_common::kubernetes::install::FIELD_MANAGER;

@@ -78,8 +78,26 @@ pub(crate) enum Step {
     Done(Finding),
     /// Nothing can be done for it now.
     Stuck(Finding),
-    /// With whether it puts right something that had been done before.
-    Act(Action, bool),
+    Act(Action, Purpose),
+}
+
+/// Why an action is taken. A closed wave holds changes, and lets repairs through.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// It brings the object to this revision.
+    Change,
+    /// It puts right something that had been done before.
+    Repair,
+}
+
+impl Purpose {
+    fn repair_if(is_repair: bool) -> Self {
+        if is_repair {
+            Self::Repair
+        } else {
+            Self::Change
+        }
+    }
 }
 
 /// Why nothing new may be written.
@@ -139,10 +157,10 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
                 _ => held("Suspended", "the Work is suspended"),
             }
         }
-        (Step::Act(_, false), Some(Hold::Wave)) => {
+        (Step::Act(_, Purpose::Change), Some(Hold::Wave)) => {
             held("WaitingForWave", "an earlier wave is not yet Healthy")
         }
-        (Step::Act(_, false), Some(Hold::Delivery)) => held(
+        (Step::Act(_, Purpose::Change), Some(Hold::Delivery)) => held(
             "WaitingForDelivery",
             "the agent must first tell from the other objects whether this is an install, and save that",
         ),
@@ -163,12 +181,13 @@ fn is_rerun(situation: &Situation<'_>, live: &Live) -> bool {
 
 /// For a hook's Job or Pod that an earlier delivery or another tool has made.
 fn replace_hook(situation: &Situation<'_>, examination: &Examination) -> Step {
-    // A migration is not cut short just to start again. Another manifest may be the cure for one that hangs.
+    // A migration is not cut short just to start again. Another manifest may be the cure for one
+    // that hangs.
     if situation.has_same_manifest && examination.health.state == ObjectState::Progressing {
         let message = "its run of the last delivery has not finished; to end that, delete it";
         return Step::Stuck(Finding::progressing("WaitingForHook", message));
     }
-    Step::Act(Action::Rerun, false)
+    Step::Act(Action::Rerun, Purpose::Change)
 }
 
 /// For a hook that has done its part, and that its delete policy does not leave in place.
@@ -212,19 +231,20 @@ fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
             ..
         } if live.finalizers.is_none() => KeepMark::on(&live.value(), DeletionCause::Other)
             .is_none()
-            .then_some(Step::Act(Action::DeleteHook, false)),
+            .then_some(Step::Act(Action::DeleteHook, Purpose::Change)),
         _ => Some(Step::Done(finding)),
     }
 }
 
-/// For a Job that has run for this manifest, and has since gone or been replaced by another revision's.
+/// For a Job that has run for this manifest, and has since gone or been replaced by another
+/// revision's.
 fn job_that_has_run(situation: &Situation<'_>) -> Option<Step> {
     let Situation { target, run, .. } = *situation;
     let run = run.filter(|_| !target.is_observed())?;
     let is_unfinished = run.outcome == Outcome::Started;
     let step = Step::Done(run.finding_if_not_repeated(target.expires)?);
     match &situation.presence {
-        Presence::Unseen if is_unfinished => Some(Step::Act(Action::Get, true)),
+        Presence::Unseen if is_unfinished => Some(Step::Act(Action::Get, Purpose::Repair)),
         Presence::Unseen | Presence::Absent => Some(step),
         Presence::Present {
             live,
@@ -257,19 +277,21 @@ fn wanted(situation: &Situation<'_>) -> Step {
             ownership,
             examination,
         } => (live, stamp, ownership, examination),
-        Presence::Unseen if target.is_observed() => return Step::Act(Action::Get, true),
+        Presence::Unseen if target.is_observed() => return Step::Act(Action::Get, Purpose::Repair),
         Presence::Absent if target.is_observed() => {
             return Step::Done(Finding::progressing(
                 "Missing",
                 "it is only observed, and is not there",
             ));
         }
-        Presence::Unseen if was_applied && only_reports => return Step::Act(Action::Get, true),
+        Presence::Unseen if was_applied && only_reports => {
+            return Step::Act(Action::Get, Purpose::Repair);
+        }
         Presence::Absent if was_applied && only_reports => {
             let message = "it was deleted, and drift is only reported; set policy.drift to Repair to have it made again";
             return Step::Done(Finding::failed("Missing", message));
         }
-        _ => return Step::Act(Action::Create, was_applied),
+        _ => return Step::Act(Action::Create, Purpose::repair_if(was_applied)),
     };
     if let Some(finalizers) = &live.finalizers {
         let waits = if finalizers.is_empty() {
@@ -290,7 +312,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
         Ownership::Use
             if situation.is_mislabelled && !creates_only && !(only_reports && was_applied) =>
         {
-            return Step::Act(Action::Label, was_applied);
+            return Step::Act(Action::Label, Purpose::repair_if(was_applied));
         }
         Ownership::Use => {
             return Step::Done(Finding::new(
@@ -306,7 +328,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
             return Step::Stuck(Finding::failed(RELEASED_LATER, message));
         }
         Ownership::Take | Ownership::Adopt if creates_only => {
-            return Step::Act(Action::Mark, false);
+            return Step::Act(Action::Mark, Purpose::Change);
         }
         Ownership::Take | Ownership::Adopt if target.is_hook_run() => Action::Rerun,
         Ownership::Take | Ownership::Fill => Action::Apply,
@@ -325,7 +347,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
             return replace_hook(situation, examination);
         }
         Ownership::Ours if is_current && !creates_only && is_rerun(situation, live) => {
-            return Step::Act(Action::Rerun, false);
+            return Step::Act(Action::Rerun, Purpose::Change);
         }
         Ownership::Ours
             if !creates_only
@@ -337,22 +359,19 @@ fn wanted(situation: &Situation<'_>) -> Step {
         Ownership::Ours
             if stamp.is_none() || live.label.as_ref() != stamp.map(|stamp| &stamp.broker) =>
         {
-            return Step::Act(Action::Mark, true);
+            return Step::Act(Action::Mark, Purpose::Repair);
         }
         Ownership::Ours
             if examination.is_scaled && !situation.knows_autoscaler && !creates_only =>
         {
-            return Step::Act(Action::CheckAutoscaler, true);
+            return Step::Act(Action::CheckAutoscaler, Purpose::Repair);
         }
         Ownership::Ours => return healthy(),
     };
     let is_repair = *ownership == Ownership::Ours && (is_current || stamp.is_none());
-    Step::Act(
-        if examination.is_scaled && !situation.knows_autoscaler {
-            Action::CheckAutoscaler
-        } else {
-            action
-        },
-        is_repair,
-    )
+    let purpose = Purpose::repair_if(is_repair);
+    if examination.is_scaled && !situation.knows_autoscaler {
+        return Step::Act(Action::CheckAutoscaler, purpose);
+    }
+    Step::Act(action, purpose)
 }

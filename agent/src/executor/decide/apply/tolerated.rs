@@ -39,7 +39,8 @@ impl Tolerated {
         self.0.iter().any(|(tolerated, _)| tolerated == drift)
     }
 
-    /// Where the server keeps no record of managers, an edit inside such a value shows in no other way.
+    /// Where the server keeps no record of managers, an edit inside such a value shows in no other
+    /// way.
     pub(crate) fn forget_changed(&mut self, live: &Live) {
         if !self.is_empty() {
             let object = without_record(live);

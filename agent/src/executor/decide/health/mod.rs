@@ -1,6 +1,8 @@
-//! Whether a live object is doing what it should. A status about an older generation counts for nothing.
+//! Whether a live object is doing what it should. A status about an older generation counts for
+//! nothing.
 //!
-//! Kubernetes' own kinds are in `built_in`. A custom resource is judged by the conventions in `custom`, unless its operator has a rule in `custom/operators/rules`.
+//! Kubernetes' own kinds are in `built_in`. A custom resource is judged by the conventions in
+//! `custom`, unless its operator has a rule in `custom/operators/rules`.
 
 mod built_in;
 pub(crate) mod custom;
@@ -27,7 +29,8 @@ pub(crate) fn assess(
 ) -> (Finding, Option<Replicas>) {
     let replicas = built_in::replicas(id, object);
     let observed = &object["status"]["observedGeneration"];
-    // These controllers always say which generation they have seen, so silence means that they have seen none.
+    // These controllers always say which generation they have seen, so silence means that they have
+    // seen none.
     let must_observe = replicas.is_some() || id.is("policy", "PodDisruptionBudget");
     let is_old = is_behind(object, observed) || must_observe && observed.is_null();
     let by_kind = || match is_custom(&id.group) {

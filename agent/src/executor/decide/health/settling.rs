@@ -22,10 +22,12 @@ fn seconds(time: &Value) -> Option<i64> {
 /// What a workload's pods say of crashes. Its size does not follow their number.
 #[derive(Default)]
 pub(crate) struct Crashes {
-    /// The latest time that the cluster has written, in seconds. The agent's own clock may be wrong.
+    /// The latest time that the cluster has written, in seconds. The agent's own clock may be
+    /// wrong.
     clock: i64,
     restarts: u64,
-    /// The crashed container that takes longest to prove itself: when it will have, and what happened to it.
+    /// The crashed container that takes longest to prove itself: when it will have, and what
+    /// happened to it.
     worst: Option<(i64, String)>,
     /// A container that is down, though its workload does not say so yet.
     down: Option<String>,
@@ -61,7 +63,8 @@ impl Crashes {
             };
             self.clock = self.clock.max(started);
             let exit = &container["lastState"]["terminated"];
-            // The runtime loses track of a container when its node restarts, which is no fault of the container's.
+            // The runtime loses track of a container when its node restarts, which is no fault of
+            // the container's.
             if exit.is_null()
                 || matches!(
                     exit["reason"].as_str(),
@@ -86,7 +89,8 @@ impl Crashes {
     }
 }
 
-/// Whether the workload controls this pod, and made it from its present template. Others may share its selector.
+/// Whether the workload controls this pod, and made it from its present template. Others may share
+/// its selector.
 pub(crate) fn is_of_template(workload: &Value, pod: &Value) -> bool {
     let metadata = &workload["metadata"];
     let labels = &pod["metadata"]["labels"];
@@ -96,7 +100,8 @@ pub(crate) fn is_of_template(workload: &Value, pod: &Value) -> bool {
         return false;
     };
     if owner["uid"] != metadata["uid"] {
-        // A Deployment's pods belong to its ReplicaSets, and it is not available while an old one has any.
+        // A Deployment's pods belong to its ReplicaSets, and it is not available while an old one
+        // has any.
         let names = metadata["name"]
             .as_str()
             .zip(labels["pod-template-hash"].as_str());
@@ -146,7 +151,8 @@ pub(crate) struct Settling {
     /// It has settled once a read of its pods that began at this time or later finds nothing new.
     until: Instant,
     next: SettleStep,
-    /// Tells a new crash from one that has been allowed for: the count of restarts, and the worst's due time.
+    /// Tells a new crash from one that has been allowed for: the count of restarts, and the worst's
+    /// due time.
     known_crash: Option<(u64, i64)>,
     problem: Option<Finding>,
 }
@@ -257,7 +263,8 @@ mod tests {
         Timestamp::from_second(second).unwrap().to_string()
     }
 
-    /// A container that ran for `run` seconds, and was started again `ago` seconds before its workload's last write.
+    /// A container that ran for `run` seconds, and was started again `ago` seconds before its
+    /// workload's last write.
     fn crashed(restarts: u32, run: i64, ago: i64) -> PodCheck {
         let exit = json!({"exitCode": 1, "startedAt": time(0), "finishedAt": time(run)});
         let container = json!({
@@ -274,7 +281,8 @@ mod tests {
         PodCheck::Seen(crashes)
     }
 
-    /// The seconds until it settles, if each read of its pods finds what `evidence` gives for that second.
+    /// The seconds until it settles, if each read of its pods finds what `evidence` gives for that
+    /// second.
     fn settles_after(had_settled: bool, evidence: impl Fn(u64) -> PodCheck) -> Option<u64> {
         let start = Instant::now();
         let mut settling = Settling::new(

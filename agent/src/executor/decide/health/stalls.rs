@@ -74,8 +74,8 @@ fn blocks_update(set: &Value, pod: &Value) -> bool {
         && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// Whether it blocks its StatefulSet's update, at a revision that never completed and is no longer wanted. One that may
-/// only be slow to start counts only in a rollback.
+/// Whether it blocks its StatefulSet's update, at a revision that never completed and is no longer
+/// wanted. One that may only be slow to start counts only in a rollback.
 pub(crate) fn is_abandoned(set: &Value, pod: &Value, is_rollback: bool) -> bool {
     blocks_update(set, pod)
         && *revision_of(pod) != set["status"]["currentRevision"]

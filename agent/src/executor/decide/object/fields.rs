@@ -29,7 +29,8 @@ pub(crate) struct Manager<'a> {
 }
 
 impl Manager<'_> {
-    /// Whether it brought the value here, and did not only write inside it. An apply says that only of list items.
+    /// Whether it brought the value here, and did not only write inside it. An apply says that only
+    /// of list items.
     pub(crate) fn has_made(&self) -> bool {
         is_leaf(self.fields) || self.fields.get(".").is_some()
     }

@@ -139,7 +139,8 @@ impl Finding {
     }
 }
 
-/// The server quotes a whole pod template before it says what is wrong with it, so the middle of a long cause goes.
+/// The server quotes a whole pod template before it says what is wrong with it, so the middle of a
+/// long cause goes.
 fn concise(error: &ApiError) -> String {
     let causes = error
         .details

@@ -1,4 +1,5 @@
-//! The many ways in which an API server, a validation rule or a webhook says that a field cannot change.
+//! The many ways in which an API server, a validation rule or a webhook says that a field cannot
+//! change.
 
 use crate::member::ApiError;
 

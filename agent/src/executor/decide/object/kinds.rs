@@ -2,7 +2,8 @@
 
 use towline_common::model::manifest::ObjectId;
 
-/// Whether Kubernetes itself serves the group. Some others end in `.k8s.io` too, such as the Gateway API's.
+/// Whether Kubernetes itself serves the group. Some others end in `.k8s.io` too, such as the
+/// Gateway API's.
 pub(crate) fn is_built_in(group: &str) -> bool {
     const GROUPS: &[&str] = &[
         "admissionregistration",

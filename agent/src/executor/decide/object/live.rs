@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_common::model::{manifest::masking, names::Name};
+use towline_common::model::{
+    manifest::{ObjectId, masking, split_api_version},
+    names::Name,
+};
 
-use crate::work::WorkKey;
+use crate::{member::Resource, work::WorkKey};
 
-/// What Towline writes on an object, in the same request as its content. The object is thus its own record.
+/// What Towline writes on an object, in the same request as its content. The object is thus its own
+/// record.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Stamp {
@@ -19,7 +23,8 @@ pub(crate) struct Stamp {
     pub(crate) work: Name,
     /// The object's own identity, so that a copy of it is not taken for ours.
     pub(crate) object: Box<str>,
-    /// Of the directive under which its content was written or it was released, so that an older saved bundle never rolls it back.
+    /// Of the directive under which its content was written or it was released, so that an older
+    /// saved bundle never rolls it back.
     pub(crate) sequence: u64,
     pub(crate) hash: Box<str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -124,5 +129,16 @@ impl Live {
     /// Whether it was rendered with one of its cluster's secrets.
     pub(crate) fn holds_secrets(&self) -> bool {
         masking::holds_secrets(&self.value())
+    }
+}
+
+/// The identity of an object that was listed as `resource`. The items of a list do not say their
+/// kind.
+pub(crate) fn identify(resource: &Resource, live: &Live) -> ObjectId {
+    ObjectId {
+        group: split_api_version(&resource.api_version).0.into(),
+        kind: resource.kind.clone(),
+        name: live.name.to_string(),
+        namespace: live.namespace.to_string(),
     }
 }

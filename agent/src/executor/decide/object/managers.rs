@@ -1,4 +1,5 @@
-//! Tells from a field manager's name whether a person, a delivery tool or a controller wrote a field.
+//! Tells from a field manager's name whether a person, a delivery tool or a controller wrote a
+//! field.
 
 /// A person at a keyboard.
 fn is_manual_tool(manager: &str) -> bool {
@@ -26,7 +27,8 @@ fn is_manual_tool(manager: &str) -> bool {
         && !manager.ends_with("-controller")
 }
 
-/// Tools that write whole manifests. Controllers, and one-off commands such as `kubectl rollout restart`, are not.
+/// Tools that write whole manifests. Controllers, and one-off commands such as `kubectl rollout
+/// restart`, are not.
 pub(crate) fn is_installer(manager: &str) -> bool {
     const KUBECTL: &[&str] = &[
         "kubectl",
@@ -50,7 +52,8 @@ pub(crate) fn is_installer(manager: &str) -> bool {
         || manager.starts_with("work-agent")
 }
 
-/// Karmada's or OCM's. One that has a longer name than `work-agent` applies a part of an object that several share.
+/// Karmada's or OCM's. One that has a longer name than `work-agent` applies a part of an object
+/// that several share.
 pub(crate) fn is_hub_agent(manager: &str) -> bool {
     matches!(manager, "work" | "work-agent") || manager.starts_with("karmada-")
 }
@@ -60,7 +63,8 @@ pub(crate) fn is_manual_tool_or_installer(manager: &str) -> bool {
     is_manual_tool(manager) || is_installer(manager)
 }
 
-/// These are given all that an object holds, whoever wrote it, so their fields are as good as nobody's.
+/// These are given all that an object holds, whoever wrote it, so their fields are as good as
+/// nobody's.
 pub(crate) fn is_catch_all(manager: &str) -> bool {
     matches!(
         manager,
@@ -68,7 +72,8 @@ pub(crate) fn is_catch_all(manager: &str) -> bool {
     )
 }
 
-/// Autoscalers that set replicas themselves. A HorizontalPodAutoscaler is looked up instead, as it may be gone by now.
+/// Autoscalers that set replicas themselves. A HorizontalPodAutoscaler is looked up instead, as it
+/// may be gone by now.
 pub(crate) fn is_autoscaler(manager: &str) -> bool {
     ["autoscaler", "downscaler", "sleep-info", "kube-green"]
         .iter()

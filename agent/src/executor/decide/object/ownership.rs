@@ -30,7 +30,8 @@ pub(crate) enum OwnerIntent {
     Wants,
     /// Its latest revision no longer has the object, or it is leaving.
     Releases,
-    /// Its next revision is on its way, suspended or unreadable, or the broker has not been heard from yet.
+    /// Its next revision is on its way, suspended or unreadable, or the broker has not been heard
+    /// from yet.
     Unsettled,
     NotHere,
 }
@@ -84,7 +85,8 @@ impl Owner {
         })
     }
 
-    /// Some objects are served in two API groups, as Events are. A controller's copy of our stamp proves nothing.
+    /// Some objects are served in two API groups, as Events are. A controller's copy of our stamp
+    /// proves nothing.
     fn wrote_in_other_group(&self, id: &ObjectId, live: &Live) -> bool {
         let without_group = |name: &str| name.split_once('/').map(|(_, rest)| rest.to_owned());
         let is_stamped = live.stamp.as_ref().is_some_and(|stamp| {
@@ -95,7 +97,8 @@ impl Owner {
         is_stamped && live.value()["metadata"]["ownerReferences"].is_null()
     }
 
-    /// An object that `was_ours` by its UID stays so if somebody wipes its annotations, as `kubectl replace` does.
+    /// An object that `was_ours` by its UID stays so if somebody wipes its annotations, as `kubectl
+    /// replace` does.
     pub(crate) fn ownership(
         &self,
         id: &ObjectId,
@@ -131,7 +134,8 @@ impl Owner {
             return adopt_or("it already exists, and no Work owns it".into());
         };
         if *stamp.broker != self.broker {
-            // An agent has one broker at a time, so the one that this agent used to have will not come back for it.
+            // An agent has one broker at a time, so the one that this agent used to have will not
+            // come back for it.
             return match *stamp.agent == *self.agent {
                 true => adopt_or(format!(
                     "it was left by Work {:?} of the broker that this agent had before",
@@ -199,7 +203,8 @@ pub(crate) fn is_untouched(object: &Value) -> bool {
         .all(|entry| entry["manager"].as_str().is_some_and(is_cluster))
 }
 
-/// The label and the annotation, as the metadata of a merge patch. A released object loses its label.
+/// The label and the annotation, as the metadata of a merge patch. A released object loses its
+/// label.
 pub(crate) fn marks(stamp: &Stamp) -> Value {
     let label = (!stamp.released).then_some(&stamp.broker);
     json!({"labels": {OWNER_LABEL: label}, "annotations": {OWNER_ANNOTATION: json!(stamp).to_string()}})

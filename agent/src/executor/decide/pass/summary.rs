@@ -36,11 +36,18 @@ pub(crate) struct ObjectReport {
 }
 
 impl ObjectReport {
-    pub(crate) fn new(id: Arc<ObjectId>, is_wanted: bool, finding: Finding) -> Self {
+    pub(crate) fn wanted(id: Arc<ObjectId>, finding: Finding) -> Self {
+        Self {
+            is_wanted: true,
+            ..Self::leaving(id, finding)
+        }
+    }
+
+    pub(crate) fn leaving(id: Arc<ObjectId>, finding: Finding) -> Self {
         Self {
             id,
             is_namespaced: true,
-            is_wanted,
+            is_wanted: false,
             finding,
             examination: None,
             drift: Vec::new(),

@@ -4,8 +4,8 @@
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Delivery {
     pub(crate) kind: DeliveryKind,
-    /// Of the directive that began it, which tells its runs of a hook from those of other deliveries. Zero for one
-    /// that format 1 began.
+    /// Of the directive that began it, which tells its runs of a hook from those of other
+    /// deliveries. Zero for one that format 1 began.
     pub(crate) sequence: u64,
 }
 

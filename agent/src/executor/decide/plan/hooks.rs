@@ -52,8 +52,9 @@ fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
     }
 }
 
-/// Gives each target its part and its wave. A hook that runs both before and after the ordinary objects is placed
-/// before them, and after them once `is_late`. Returns the wave after which it is late, if there is such a hook.
+/// Gives each target its part and its wave. A hook that runs both before and after the ordinary
+/// objects is placed before them, and after them once `is_late`. Returns the wave after which it is
+/// late, if there is such a hook.
 pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool) -> Option<Wave> {
     let mut phased: BTreeMap<i32, Vec<usize>> = BTreeMap::new();
     let mut has_second_phase = false;
@@ -110,7 +111,8 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
         phased.remove(&AFTER).unwrap_or_default(),
         [highest, AFTER],
     );
-    // Helm cleans up after each phase, and Argo CD after the whole sync. A rule may put a hook's users anywhere.
+    // Helm cleans up after each phase, and Argo CD after the whole sync. A rule may put a hook's
+    // users anywhere.
     let last = targets
         .iter()
         .filter(|it| it.role != Role::Dormant && !it.is_foundation())
@@ -128,7 +130,8 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
 
 /// Returns the phase's last wave. Every other number is left free, for [`passed`].
 fn assign_waves(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i32; 2]) -> Wave {
-    // Helm waits for each Job and Pod in turn, by weight and then by name. Argo CD runs those of one wave together.
+    // Helm waits for each Job and Pod in turn, by weight and then by name. Argo CD runs those of
+    // one wave together.
     let rank = |target: &Target| {
         let is_serial = runs_to_completion(&target.id)
             && target.hook.is_some_and(|hook| hook.tool == Tool::Helm);
@@ -168,7 +171,8 @@ fn waves_of(targets: &[Target], phase: i32) -> impl Iterator<Item = Wave> {
         .filter(move |wave| wave[1] == phase)
 }
 
-/// Whether a hook that comes before the ordinary objects has yet to succeed, when a delivery has come as far as `wave`.
+/// Whether a hook that comes before the ordinary objects has yet to succeed, when a delivery has
+/// come as far as `wave`.
 pub(crate) fn awaits_hooks_before(targets: &[Target], wave: Wave) -> bool {
     waves_of(targets, BEFORE).any(|hook| hook >= wave)
 }

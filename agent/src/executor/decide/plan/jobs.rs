@@ -1,4 +1,5 @@
-//! What is remembered of Jobs, so that none runs twice for one manifest, and none passes for a success unseen.
+//! What is remembered of Jobs, so that none runs twice for one manifest, and none passes for a
+//! success unseen.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -123,8 +124,8 @@ impl Runs {
         }
     }
 
-    /// Makes ready for `revision`. A manifest that comes back runs again, unless a rollback brings it back, or
-    /// would have if the cluster had not missed it.
+    /// Makes ready for `revision`. A manifest that comes back runs again, unless a rollback brings
+    /// it back, or would have if the cluster had not missed it.
     pub(crate) fn begin(
         &mut self,
         old: Option<&ApplyPlan>,

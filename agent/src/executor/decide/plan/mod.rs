@@ -13,8 +13,10 @@ use std::{
 
 use serde_json::{Value, json};
 use towline_common::model::{
-    manifest::ObjectId,
-    names::{Account, Name},
+    Invalid,
+    bundle::BundleError,
+    manifest::{IdentityError, ObjectId},
+    names::{Account, Name, NameError},
     spec::{
         health::HealthRules,
         removal::{defines, stands_for},
@@ -39,7 +41,8 @@ pub(crate) struct Collection {
     pub(crate) namespace: String,
 }
 
-/// A rule's or Argo CD's wave, then a hook's phase (before, with or after), then its step in that phase.
+/// A rule's or Argo CD's wave, then a hook's phase (before, with or after), then its step in that
+/// phase.
 pub(crate) type Wave = [i32; 3];
 /// No wave has started.
 pub(crate) const FIRST_WAVE: Wave = [i32::MIN; 3];
@@ -85,6 +88,24 @@ impl ApplyOrder {
     }
 }
 
+/// Why this agent cannot run a bundle. The broker has checked all this, so the bundle is from a
+/// later release, or damaged.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PlanError {
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    #[error(transparent)]
+    Rules(#[from] Invalid),
+    /// The parser's own message could quote a Secret.
+    #[error("a manifest is not JSON")]
+    NotJson,
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    #[error(transparent)]
+    Name(#[from] NameError),
+}
+
+/// The objects of one bundle, and the order in which they are applied.
 #[derive(Clone)]
 pub(crate) struct ApplyPlan {
     /// Sorted by identity.
@@ -101,11 +122,9 @@ pub(crate) struct ApplyPlan {
 }
 
 impl ApplyPlan {
-    /// The broker has checked all this, so an error means a bundle from a later release, or a damaged one.
-    pub(crate) fn new(bundle: Bundle) -> Result<Self, String> {
+    pub(crate) fn new(bundle: Bundle) -> Result<Self, PlanError> {
         let mut spec = bundle.spec.unwrap_or_default();
-        let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)
-            .map_err(|invalid| invalid.to_string())?;
+        let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)?;
         let (mut collections, mut targets) =
             (BTreeMap::new(), Vec::with_capacity(spec.manifests.len()));
         let mut named = BTreeSet::from([spec.default_namespace.clone()]);
@@ -151,12 +170,11 @@ impl ApplyPlan {
                 .into_iter()
                 .map(|(collection, _)| collection)
                 .collect(),
-            account: Account::optional(&service_account).map_err(|error| error.to_string())?,
+            account: Account::optional(&service_account)?,
             depends_on: depends_on
                 .iter()
                 .map(|name| Name::subdomain(name))
-                .collect::<Result<_, _>>()
-                .map_err(|error| error.to_string())?,
+                .collect::<Result<_, _>>()?,
             has_hooks: targets.iter().any(|target| target.hook.is_some()),
             late_after: None,
             order: put_in_order(&mut targets, DeliveryKind::Install),
@@ -165,7 +183,8 @@ impl ApplyPlan {
         })
     }
 
-    /// The plan for one delivery that has come as far as `wave`, under its workspace's health rules.
+    /// The plan for one delivery that has come as far as `wave`, under its workspace's health
+    /// rules.
     pub(crate) fn fitted(
         self: &Arc<Self>,
         delivery: Delivery,
@@ -175,7 +194,8 @@ impl ApplyPlan {
         if !self.has_hooks && health_rules.is_empty() {
             return self.clone();
         }
-        // The broker has checked them. Should a later one's be unreadable, the built-in checks are the safe side.
+        // The broker has checked them. Should a later one's be unreadable, the built-in checks are
+        // the safe side.
         let health_rules = HealthRules::compile(health_rules).unwrap_or_default();
         let fit = |is_late| {
             let mut plan = Self::clone(self);
@@ -199,6 +219,12 @@ impl ApplyPlan {
         })
     }
 
+    /// The indexes of the targets, in the groups that are applied together.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &[usize]> {
+        self.order
+            .chunk_by(|a, b| self.targets[*a].apply_order == self.targets[*b].apply_order)
+    }
+
     /// Whether `other` differs only in its workloads' replicas, as when they are divided anew.
     pub(crate) fn is_rescaled(&self, other: &Self) -> bool {
         let unscaled = |target: &Target| {
@@ -214,7 +240,8 @@ impl ApplyPlan {
             && self.targets.iter().zip(&other.targets).all(is_same)
     }
 
-    /// The targets that stand for a live object. One that has no namespace matches whichever was assumed for it.
+    /// The targets that stand for a live object. One that has no namespace matches whichever was
+    /// assumed for it.
     pub(crate) fn matching<'a>(&'a self, live: &'a ObjectId) -> impl Iterator<Item = &'a Target> {
         self.targets[self.targets.partition_point(|target| *target.id < *live)..]
             .iter()
@@ -255,7 +282,8 @@ fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
         if target.role == Role::Dormant {
             target.apply_order.wave = first_wave;
         } else if target.is_foundation() && !is_placed {
-            // Even the first hook needs its Namespace and its CRD. But a pre-upgrade hook may check the other CRDs.
+            // Even the first hook needs its Namespace and its CRD. But a pre-upgrade hook may check
+            // the other CRDs.
             let is_needed = kind == DeliveryKind::Install
                 || target.hook.is_some()
                 || target.id.is("", "Namespace")

@@ -18,7 +18,7 @@ use towline_common::model::{
     },
 };
 
-use super::{ApplyOrder, Collection, FOUNDATIONS, hooks::Role};
+use super::{ApplyOrder, Collection, FOUNDATIONS, PlanError, hooks::Role};
 use crate::executor::decide::object::kinds::{is_workload, runs_to_completion, runs_when_created};
 
 /// One object that a Work wants.
@@ -26,7 +26,8 @@ use crate::executor::decide::object::kinds::{is_workload, runs_to_completion, ru
 pub(crate) struct Target {
     pub(crate) id: Arc<ObjectId>,
     pub(super) json: Arc<str>,
-    /// Of all that decides what is written. It is salted, as it goes on the object and the object may be a Secret.
+    /// Of all that decides what is written. It is salted, as it goes on the object and the object
+    /// may be a Secret.
     pub(crate) hash: Box<str>,
     /// An index into the plan's places.
     pub(crate) collection: usize,
@@ -50,7 +51,8 @@ impl Target {
         self.json.clone()
     }
 
-    /// Most of its spec is fixed once it is made, with whatever admission and controllers have put there.
+    /// Most of its spec is fixed once it is made, with whatever admission and controllers have put
+    /// there.
     pub(crate) fn has_immutable_spec(&self) -> bool {
         let is_core = matches!(
             &*self.id.kind,
@@ -69,7 +71,8 @@ impl Target {
         self.id.is("batch", "Job") || self.is_hook_run()
     }
 
-    /// Whether its presence shows that the Work has been installed. Namespaces and CRDs precede even the hooks.
+    /// Whether its presence shows that the Work has been installed. Namespaces and CRDs precede
+    /// even the hooks.
     pub(crate) fn shows_install(&self) -> bool {
         self.hook.is_none() && !self.is_foundation() && !self.is_observed()
     }
@@ -111,9 +114,9 @@ pub(super) fn target(
     rules: &Rules,
     salt: &[u8],
     collections: &mut BTreeMap<Collection, usize>,
-) -> Result<Target, String> {
-    let mut object: Value = serde_json::from_str(&json).map_err(|_| "a manifest is not JSON")?;
-    let id = ObjectId::of(&object, default_namespace).map_err(|error| error.to_string())?;
+) -> Result<Target, PlanError> {
+    let mut object: Value = serde_json::from_str(&json).map_err(|_| PlanError::NotJson)?;
+    let id = ObjectId::of(&object, default_namespace)?;
     // Nulls stay in what is hashed, as the stamps on members have it so.
     if id.is("", "Secret") {
         let mut folded = object.clone();
@@ -172,7 +175,8 @@ pub(super) fn target(
     })
 }
 
-/// The server stores only `data`, so a key that was applied as `stringData` could neither be pruned nor seen to drift.
+/// The server stores only `data`, so a key that was applied as `stringData` could neither be pruned
+/// nor seen to drift.
 fn fold_string_data(secret: &mut Value) {
     let Some(secret) = secret.as_object_mut() else {
         return;

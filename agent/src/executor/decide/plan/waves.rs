@@ -57,7 +57,8 @@ impl Waves {
         }
     }
 
-    /// Where the Work stands after the survey. Only hooks need to know that a wave is over before the next begins.
+    /// Where the Work stands after the survey. Only hooks need to know that a wave is over before
+    /// the next begins.
     pub(crate) fn end(&self, plan: &ApplyPlan) -> Wave {
         if plan.has_hooks && self.is_open_wave_done == Some(true) {
             passed(self.open)

@@ -14,24 +14,28 @@ use towline_common::model::{
 use super::safeguards::Safeguards;
 use crate::executor::decide::{
     object::{live::Live, ownership::is_part_of_agent},
-    plan::ApplyOrder,
+    plan::{ApplyOrder, Collection},
 };
 
 #[derive(Clone)]
 pub(crate) struct PruneCandidate {
     pub(crate) api_version: String,
     pub(crate) apply_order: ApplyOrder,
-    /// It is known to have been created. One that never was need not be waited for if it may not even be read.
+    /// It is known to have been created. One that never was need not be waited for if it may not
+    /// even be read.
     pub(crate) was_ours: bool,
-    /// A `Keep` in the revision that it left. The broker says so too, unless the cluster has joined anew since.
+    /// A `Keep` in the revision that it left. The broker says so too, unless the cluster has joined
+    /// anew since.
     pub(crate) keep: Option<DeletionChoice>,
-    /// A kept object is in it, or uses it. Never cleared: that object is forgotten once it is released.
+    /// A kept object is in it, or uses it. Never cleared: that object is forgotten once it is
+    /// released.
     pub(crate) holds_kept: bool,
     /// The workloads that named it in the revision that it left.
     pub(crate) users: Vec<User>,
     /// The keep mark of its last manifest.
     pub(crate) mark: Option<KeepMark>,
-    /// The last sequence at which it is known to have been wanted. It waits for the objects that were written later.
+    /// The last sequence at which it is known to have been wanted. It waits for the objects that
+    /// were written later.
     pub(crate) wanted_at: u64,
     /// It is released if a later revision than this took it over.
     pub(crate) last_healthy_revision: Option<u32>,
@@ -40,7 +44,8 @@ pub(crate) struct PruneCandidate {
 #[derive(Clone)]
 pub(crate) struct User {
     pub(crate) id: Arc<ObjectId>,
-    /// The Work that an apply has moved it to. The broker stops saying so before that Work need have come.
+    /// The Work that an apply has moved it to. The broker stops saying so before that Work need
+    /// have come.
     pub(crate) new_owner: Option<String>,
 }
 
@@ -63,7 +68,8 @@ impl PruneCandidate {
         }
     }
 
-    /// Whether it stays for its own sake, whatever other Works want. `agent` is the agent's namespace.
+    /// Whether it stays for its own sake, whatever other Works want. `agent` is the agent's
+    /// namespace.
     pub(crate) fn is_kept(
         &self,
         terms: &RemovalTerms,
@@ -83,5 +89,13 @@ impl PruneCandidate {
                 .safeguards(terms, rules, id)
                 .reason_to_keep(live)
                 .is_some()
+    }
+
+    pub(crate) fn collection(&self, id: &ObjectId) -> Collection {
+        Collection {
+            api_version: self.api_version.clone(),
+            kind: id.kind.clone(),
+            namespace: id.namespace.clone(),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! What can save an object from a deletion that its policy allows. It is asked of the very version that would go.
+//! What can save an object from a deletion that its policy allows. It is asked of the very version
+//! that would go.
 
 use towline_common::model::spec::marks::{DeletionCause, KeepMark};
 

@@ -1,4 +1,5 @@
-//! Whether an object that is leaving holds what a wanted one lacks, so that each would wait for the other.
+//! Whether an object that is leaving holds what a wanted one lacks, so that each would wait for the
+//! other.
 //!
 //! Both must show it: the cluster has said what is lacking, and the departing object has it.
 
@@ -215,8 +216,8 @@ fn quota_in(refusal: &str) -> Option<&str> {
     refusal.split_once(" quota: ")?.1.split([',', ':']).next()
 }
 
-/// Whether a refusal may be one that the removal of `holder` has yet to cure. Pods take time to end, and controllers to
-/// try again, which is no reason to remove a second object.
+/// Whether a refusal may be one that the removal of `holder` has yet to cure. Pods take time to
+/// end, and controllers to try again, which is no reason to remove a second object.
 pub(crate) fn awaits_quota(finding: &Finding, holder: &ObjectId) -> bool {
     Shortage::of(finding) == Some(Shortage::Quota)
         && match holder.kind.as_str() {
@@ -276,7 +277,8 @@ fn frees_enough(message: &str, other: &Value) -> bool {
         })
 }
 
-/// How much of a quota's resource an object uses. Where it does not say, that is as much as its successor has `requested`.
+/// How much of a quota's resource an object uses. Where it does not say, that is as much as its
+/// successor has `requested`.
 fn share_of(object: &Value, resource: &str, requested: i128) -> i128 {
     let containers = &object["spec"]["template"]["spec"]["containers"];
     let is_of_claims =

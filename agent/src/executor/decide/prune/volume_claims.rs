@@ -21,7 +21,8 @@ pub(crate) fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// The claim that a StatefulSet makes from a template for its first pod. It stands for those of the others.
+/// The claim that a StatefulSet makes from a template for its first pod. It stands for those of the
+/// others.
 pub(crate) fn first_claim(id: &ObjectId, template: &Value) -> ObjectId {
     claim_id(
         &id.namespace,

@@ -4,25 +4,27 @@ use std::sync::Arc;
 
 use towline_common::model::{
     bundle::{Digest, Packed},
-    names::Account,
+    names::{Account, NameError},
 };
 use towline_proto::v1::Directive;
 
-use crate::executor::decide::plan::ApplyPlan;
+use crate::executor::decide::plan::{ApplyPlan, PlanError};
 
+/// A bundle, as it came and as a plan.
 pub(crate) struct Content {
     pub(crate) packed: Packed,
     /// The error says why this agent cannot run it.
-    pub(crate) plan: Result<Arc<ApplyPlan>, String>,
+    pub(crate) plan: Result<Arc<ApplyPlan>, Arc<PlanError>>,
 }
 
 impl Content {
     pub(crate) fn open(packed: Packed) -> Arc<Self> {
         let plan = packed
             .open()
-            .map_err(|error| error.to_string())
+            .map_err(PlanError::from)
             .and_then(ApplyPlan::new)
-            .map(Arc::new);
+            .map(Arc::new)
+            .map_err(Arc::new);
         Arc::new(Self { packed, plan })
     }
 
@@ -35,12 +37,14 @@ impl Content {
 pub(crate) struct Desired {
     pub(crate) directive: Directive,
     pub(crate) content: Option<Arc<Content>>,
-    /// The agent's identity when this came. Under a later one, the broker must say it again for it to hold.
+    /// The agent's identity when this came. Under a later one, the broker must say it again for it
+    /// to hold.
     pub(crate) identity: String,
 }
 
 impl Desired {
-    /// The broker does not know this Work, and nobody has said yet whether it is to go or to be taken back.
+    /// The broker does not know this Work, and nobody has said yet whether it is to go or to be
+    /// taken back.
     pub(crate) fn is_disputed(&self) -> bool {
         self.directive.suspend
             && self
@@ -51,11 +55,12 @@ impl Desired {
     }
 }
 
-/// The account that a directive is carried out as: its share's, or else its Work's. None is the agent's own.
+/// The account that a directive is carried out as: its share's, or else its Work's. None is the
+/// agent's own.
 pub(crate) fn account(
     directive: &Directive,
     plan: Option<&ApplyPlan>,
-) -> Result<Option<Account>, String> {
+) -> Result<Option<Account>, NameError> {
     let last_set = directive
         .tombstone
         .as_ref()
@@ -65,7 +70,5 @@ pub(crate) fn account(
     } else {
         &directive.run_as
     };
-    Ok(Account::optional(named)
-        .map_err(|error| error.to_string())?
-        .or_else(|| plan?.account.clone()))
+    Ok(Account::optional(named)?.or_else(|| plan?.account.clone()))
 }

@@ -3,3 +3,4 @@
 pub(crate) mod desired;
 pub(crate) mod progress;
 pub(crate) mod tracked;
+pub(crate) mod work;

@@ -36,7 +36,8 @@ pub(crate) fn contents<'a>(
 
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
-    /// The revision that is enforced. It trails the orders while they are suspended or wait for a dependency.
+    /// The revision that is enforced. It trails the orders while they are suspended or wait for a
+    /// dependency.
     pub(crate) active: Option<Active>,
     /// Objects that have left the Work, remembered until they are seen gone or released.
     pub(crate) prune_candidates: BTreeMap<Arc<ObjectId>, PruneCandidate>,
@@ -47,7 +48,8 @@ pub(crate) struct Progress {
     pub(crate) last_healthy_revision: u32,
     /// The sequence at which it first was.
     pub(crate) last_healthy_sequence: u64,
-    /// The fingerprints of the UIDs of the Work's objects, sorted, as of when all were last applied.
+    /// The fingerprints of the UIDs of the Work's objects, sorted, as of when all were last
+    /// applied.
     pub(crate) uids: Arc<[u64]>,
 }
 
@@ -56,11 +58,19 @@ pub(crate) fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
 }
 
 impl Progress {
+    /// Whether the active revision has been Healthy once, so that nothing was left of earlier ones.
+    pub(crate) fn was_healthy(&self) -> bool {
+        self.active
+            .as_ref()
+            .is_some_and(|active| active.was_healthy)
+    }
+
     pub(crate) fn has_uid(&self, uid: &str) -> bool {
         self.uids.binary_search(&fingerprint(uid)).is_ok()
     }
 
-    /// New content for the revision that is active, as after a change of a variable, is never a rollback.
+    /// New content for the revision that is active, as after a change of a variable, is never a
+    /// rollback.
     pub(crate) fn transition_to(&self, directive: &Directive) -> Transition {
         match &directive.rollback {
             _ if self
@@ -76,7 +86,8 @@ impl Progress {
         }
     }
 
-    /// The delivery that `new` content is. One that only divides replicas anew goes on with the last.
+    /// The delivery that `new` content is. One that only divides replicas anew goes on with the
+    /// last.
     pub(crate) fn delivery_of(&self, new: &ApplyPlan, directive: &Directive) -> Delivery {
         let begin = |kind| Delivery {
             kind,
@@ -140,8 +151,8 @@ pub(crate) struct Settled {
     pub(crate) content: Box<str>,
     /// It has been unavailable since, and its pods have yet to show that this was no crash.
     pub(crate) is_in_doubt: bool,
-    /// Crashes that were made up for by this time, in the cluster's seconds, no longer count. None in a record that
-    /// was taken over from format 1, which only presumes that it has settled.
+    /// Crashes that were made up for by this time, in the cluster's seconds, no longer count. None
+    /// in a record that was taken over from format 1, which only presumes that it has settled.
     pub(crate) forgiven: Option<i64>,
 }
 

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use towline_common::runtime::backoff::Backoff;
 
 use crate::{
     executor::decide::{
@@ -22,10 +21,15 @@ use crate::{
 };
 
 /// So many repairs in a row go out at once. After that somebody is fighting back.
-const FREE_REPAIRS: u32 = 3;
+pub(crate) const FREE_REPAIRS: u32 = 3;
+/// With no further change for this long after the next repair was due, the fight is taken to be
+/// over.
+const CONTEST_END_DELAY: Duration = Duration::from_secs(2);
 
+/// One object that the active revision wants.
 #[derive(Default)]
 pub(crate) struct TrackedObject {
+    /// A request for it is in flight.
     pub(crate) is_busy: bool,
     /// It is not ours, so only a watch by name shows it.
     pub(crate) is_watched_by_name: bool,
@@ -44,14 +48,16 @@ pub(crate) struct TrackedObject {
     retry_state: Option<Box<RetryState>>,
 }
 
+/// What is remembered only of an object that has failed, drifted or has to be asked about.
 #[derive(Default)]
 pub(crate) struct RetryState {
     /// The last direct read of an object that no watch shows.
     pub(crate) read: Option<Retry<Option<Arc<Live>>>>,
+    /// Why the last request failed.
     pub(crate) problem: Option<Retry<Finding>>,
-    /// With the rival's name.
+    /// With the name of the field manager that made the change.
     pub(crate) repairs: Option<Retry<String>>,
-    pub(crate) autoscaler: Option<(bool, Instant)>,
+    pub(crate) autoscaler: Option<AutoscalerCheck>,
     pub(crate) pods: Option<Retry<Option<Finding>>>,
     pub(crate) settling: Option<Box<Settling>>,
     /// The search for the outcome of a Job that is gone.
@@ -70,6 +76,13 @@ pub(crate) struct FormerManifest {
     /// The object was given the manifest only if its stamp has this.
     pub(crate) hash: Box<str>,
     pub(crate) manifest: Arc<str>,
+}
+
+/// Whether a HorizontalPodAutoscaler had the workload's replicas when the agent last looked.
+#[derive(Clone, Copy)]
+pub(crate) struct AutoscalerCheck {
+    pub(crate) is_autoscaled: bool,
+    pub(crate) at: Instant,
 }
 
 impl RetryState {
@@ -108,17 +121,6 @@ pub(crate) struct Retry<T> {
     pub(crate) retry_at: Instant,
 }
 
-impl<T> Retry<T> {
-    pub(crate) fn after(last: Option<Self>, value: T, backoff: Backoff) -> Option<Self> {
-        let attempts = last.map_or(1, |last| last.attempts.saturating_add(1));
-        Some(Self {
-            value,
-            attempts,
-            retry_at: Instant::now() + backoff.half_jitter(attempts),
-        })
-    }
-}
-
 impl TrackedObject {
     /// What carries over when the object's target changes from `old` to `new`.
     pub(crate) fn inherited(&self, old: &Target, new: &Target) -> Self {
@@ -129,28 +131,29 @@ impl TrackedObject {
             is_watched_by_name: self.is_watched_by_name,
             ..Self::default()
         };
-        let former = self.retry_state().former.clone().or_else(|| {
-            (old.hash != new.hash && !old.creates_only() && !old.is_observed()).then(|| {
-                FormerManifest {
-                    hash: old.hash.clone(),
-                    manifest: old.text(),
-                }
-            })
-        });
+        let mut former = self.retry_state().former.clone();
+        if former.is_none() && old.hash != new.hash && !old.creates_only() && !old.is_observed() {
+            former = Some(FormerManifest {
+                hash: old.hash.clone(),
+                manifest: old.text(),
+            });
+        }
         if former.is_some() {
             memory.retry_state_mut().former = former;
         }
         memory
     }
 
-    /// The object has been given its manifest. If nothing else is rare about it, that room is given back.
+    /// The object has been given its manifest. If nothing else needs a `RetryState`, that room is
+    /// given back.
     pub(crate) fn forget_former(&mut self) {
         self.update_retry_state(|retry_state| retry_state.former = None);
         self.retry_state
             .take_if(|retry_state| retry_state.is_empty());
     }
 
-    /// The manifest that an object of ours was given, if that is an earlier one and is known. Its stamp may be wiped.
+    /// The manifest that an object of ours was given, if that is an earlier one and is known. Its
+    /// stamp may be wiped.
     pub(crate) fn former(&self, stamp: Option<&Stamp>) -> Option<Arc<str>> {
         let former = self.retry_state().former.as_ref()?;
         stamp
@@ -197,12 +200,15 @@ impl TrackedObject {
     pub(crate) fn is_autoscaled(&self) -> bool {
         self.retry_state()
             .autoscaler
-            .is_some_and(|(answer, _)| answer)
+            .is_some_and(|check| check.is_autoscaled)
     }
 
-    pub(crate) fn learn_autoscaler(&mut self, answer: bool) {
+    pub(crate) fn learn_autoscaler(&mut self, answer: bool, now: Instant) {
         self.examined = None;
-        self.retry_state_mut().autoscaler = Some((answer, Instant::now()));
+        self.retry_state_mut().autoscaler = Some(AutoscalerCheck {
+            is_autoscaled: answer,
+            at: now,
+        });
     }
 
     pub(crate) fn examine(
@@ -235,24 +241,6 @@ impl TrackedObject {
         }
     }
 
-    pub(crate) fn count_repair(&mut self, other_manager: String, backoff: Backoff) {
-        let now = Instant::now();
-        let recent = self
-            .retry_state_mut()
-            .repairs
-            .take()
-            .filter(|repairs| now < repairs.retry_at + Duration::from_secs(10));
-        let attempts = recent.map_or(1, |repairs| repairs.attempts.saturating_add(1));
-        let delay = attempts
-            .checked_sub(FREE_REPAIRS)
-            .map_or(Duration::ZERO, |over| backoff.half_jitter(over + 1));
-        self.retry_state_mut().repairs = Some(Retry {
-            value: other_manager,
-            attempts,
-            retry_at: now + delay,
-        });
-    }
-
     /// Set while the object keeps being changed back, with when that may be taken to have stopped.
     pub(crate) fn contest(&self) -> Option<(Finding, Instant)> {
         let repairs = self
@@ -271,7 +259,7 @@ impl TrackedObject {
                 "Contested",
                 format!("{other_manager}, so repairs are slowed; {advice}"),
             ),
-            repairs.retry_at + Duration::from_secs(2),
+            repairs.retry_at + CONTEST_END_DELAY,
         ))
     }
 }

@@ -1,4 +1,5 @@
-//! The health of a custom resource: by its generation, then its operator's rules, then the conventions.
+//! The health of a custom resource: by its generation, then its operator's rules, then the
+//! conventions.
 
 mod convention;
 pub(crate) mod definition;

@@ -1,4 +1,5 @@
-//! The switches that suspend a custom resource, so that it does not run, or pause it, so that it takes no changes.
+//! The switches that suspend a custom resource, so that it does not run, or pause it, so that it
+//! takes no changes.
 
 use serde_json::Value;
 

@@ -1,4 +1,5 @@
-//! Reads conditions: of both polarities, as a list or a map, and as a history of which only the end counts.
+//! Reads conditions: of both polarities, as a list or a map, and as a history of which only the end
+//! counts.
 
 use serde_json::Value;
 
@@ -185,7 +186,8 @@ impl<'a> Condition<'a> {
                 )))
             }
             Meaning::Trouble if self.is_true() => bad(self.kind),
-            // Kinds that copy the Deployment leave this true when they have finished, and false when they give up.
+            // Kinds that copy the Deployment leave this true when they have finished, and false
+            // when they give up.
             Meaning::Busy
                 if self.words.is("progressing") && self.is_true() && reason == Tone::Good =>
             {
@@ -209,7 +211,8 @@ impl<'a> Condition<'a> {
                 is_calm.then_some(Sign::Hint)
             }
             Meaning::Unknown if self.words.is("active running") && self.is_true() => {
-                // Operators made with Ansible are `Running` for the reason `Running` until they have finished.
+                // Operators made with Ansible are `Running` for the reason `Running` until they
+                // have finished.
                 let is_underway = self.words.is("running") && self.source["reason"] == "Running";
                 Some(if subject.is_task || is_underway || reason == Tone::Bad {
                     Sign::Doubt
@@ -234,7 +237,8 @@ impl<'a> Condition<'a> {
         reason.has(TROUBLE) && !reason.has(NEGATIONS)
     }
 
-    /// Whether it is false for a bad reason, or against a phase of the same name. Otherwise it may only be idle.
+    /// Whether it is false for a bad reason, or against a phase of the same name. Otherwise it may
+    /// only be idle.
     fn has_stopped(&self, subject: &Subject<'_>) -> bool {
         let is_claimed =
             |field| text(&subject.object["status"][field]).eq_ignore_ascii_case(self.kind);
@@ -245,7 +249,8 @@ impl<'a> Condition<'a> {
     fn evidence(&self, subject: &Subject<'_>) -> Option<Sign> {
         // Only a definition's default is dated so.
         let is_default = self.time().starts_with("1970-");
-        // Crossplane says `Synced` as soon as it has asked for a resource, and `Ready` when that is there.
+        // Crossplane says `Synced` as soon as it has asked for a resource, and `Ready` when that is
+        // there.
         let is_early =
             self.words.is("synced") && subject.object["status"].get("atProvider").is_some();
         let is_final = self
@@ -262,7 +267,8 @@ impl<'a> Condition<'a> {
     }
 }
 
-/// Drops each success of an earlier generation that one of the latest covers. Some controllers write it only once.
+/// Drops each success of an earlier generation that one of the latest covers. Some controllers
+/// write it only once.
 pub(super) fn drop_covered(all: &mut Vec<Condition<'_>>, object: &Value) {
     let observed = |condition: &Condition<'_>| generation(&condition.source["observedGeneration"]);
     let Some(latest) = object["metadata"]["generation"].as_i64() else {

@@ -103,7 +103,8 @@ pub(super) fn signs(object: &Value) -> Vec<Sign> {
     signs
 }
 
-/// A count of the updated says more: behind a partition, or with `OnDelete`, the two revisions differ for good.
+/// A count of the updated says more: behind a partition, or with `OnDelete`, the two revisions
+/// differ for good.
 fn between_revisions(status: &Value, desired: Option<u64>) -> Option<Sign> {
     let revision = |field: &str| {
         status[field]

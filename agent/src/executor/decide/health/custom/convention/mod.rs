@@ -53,7 +53,8 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// A failure halts a rollout, so one that may be left from before the latest change only holds it.
+    /// A failure halts a rollout, so one that may be left from before the latest change only holds
+    /// it.
     pub(super) fn terminal(&self, failure: Finding, condition: &Value) -> Finding {
         let latest = self.object["metadata"]["generation"].as_i64().unwrap_or(1);
         // Without a status subresource, a task's own progress raises its generation.
@@ -177,7 +178,8 @@ fn signs(subject: &Subject<'_>) -> Vec<Sign> {
     // A task may succeed although some of its steps failed.
     let has_succeeded = subject.is_task && signs.iter().any(|sign| matches!(sign, Sign::Proof));
     if !is_summed_up && !has_succeeded {
-        // With conditions of its own, the whole does not leave it to its parts to say that it is well.
+        // With conditions of its own, the whole does not leave it to its parts to say that it is
+        // well.
         let counts = |sign: &Sign| conditions.is_empty() || !matches!(sign, Sign::Hint);
         signs.extend(
             parts(status)
@@ -202,7 +204,8 @@ fn fields<'a>(holder: &'a Value, path: &'a str) -> impl Iterator<Item = Field<'a
     })
 }
 
-/// Something inside a status that may have conditions or a phase of its own, such as a route's parent.
+/// Something inside a status that may have conditions or a phase of its own, such as a route's
+/// parent.
 struct Part<'a> {
     path: String,
     holder: &'a Value,

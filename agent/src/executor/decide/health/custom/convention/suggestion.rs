@@ -1,4 +1,5 @@
-//! Suggests a health rule from the shape of a status. It quotes names and single words, and never free text.
+//! Suggests a health rule from the shape of a status. It quotes names and single words, and never
+//! free text.
 
 use serde_json::Value;
 use towline_common::model::manifest::ObjectId;
@@ -8,7 +9,8 @@ use super::{conditions::truth, phases::is_phase, tone::Words};
 const MAX_WORD_BYTES: usize = 40;
 const MAX_TYPE_BYTES: usize = 316;
 
-/// One line of YAML for a Work's `rules`. It is true of `status`, so that to paste it is to accept that status.
+/// One line of YAML for a Work's `rules`. It is true of `status`, so that to paste it is to accept
+/// that status.
 pub(super) fn rule(id: &ObjectId, status: &Value) -> String {
     let healthy = expression(status).unwrap_or_else(|| "true".into());
     format!(

@@ -1,6 +1,8 @@
-//! Health rules for well-known operators, where the conventions would not be enough. They are data, in CEL.
+//! Health rules for well-known operators, where the conventions would not be enough. They are data,
+//! in CEL.
 //!
-//! The files are read when the first custom resource is judged, and an expression is compiled when its kind first is.
+//! The files are read when the first custom resource is judged, and an expression is compiled when
+//! its kind first is.
 
 #[cfg(test)]
 pub(super) mod tests;
@@ -50,7 +52,8 @@ struct Rule {
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 pub(super) enum StatusNeed {
-    /// A usual install writes none, or none that tells of health. The object is Healthy unless it says otherwise.
+    /// A usual install writes none, or none that tells of health. The object is Healthy unless it
+    /// says otherwise.
     Optional,
     /// Its controller writes one, although the kind has no status subresource.
     Required,
@@ -94,7 +97,8 @@ enum RuleFileError {
     Shape(#[from] serde_json::Error),
 }
 
-/// The tests read every file and compile every expression, so no error of either sort reaches an agent.
+/// The tests read every file and compile every expression, so no error of either sort reaches an
+/// agent.
 fn read<T: serde::de::DeserializeOwned>(
     file: &str,
 ) -> impl Iterator<Item = Result<T, RuleFileError>> {

@@ -1,0 +1,173 @@
+//! Sends a Work's queued requests, each on a task of its own.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use towline_common::model::{manifest::ObjectId, spec::policy::Deletion, states::ObjectState};
+
+use super::{
+    Reconciler,
+    queue::{Done, Endpoint, Removal, Request, Response},
+};
+use crate::{
+    executor::{
+        Executor,
+        client::{
+            ActionResult, ObjectClient,
+            remove::{RemovalOptions, RemovalOutcome, Removed},
+        },
+        decide::{
+            apply::step::Action,
+            object::{finding::Finding, live::Live, ownership::Owner},
+            pass::request::ApplyRequest,
+            state::desired::Desired,
+        },
+    },
+    member::Member,
+};
+
+impl Reconciler {
+    pub(super) fn send_queued(&mut self) {
+        let executor = &self.work.executor;
+        let concurrency = usize::from(executor.context.pace.concurrency);
+        while let Some((queued, in_flight)) = self.requests.start_next(concurrency) {
+            match &queued.request {
+                Request::Apply(request) => self.state.objects[request.index].is_busy = true,
+                Request::Remove(removal) => {
+                    let attempt = self.state.removals.entry(removal.id.clone()).or_default();
+                    attempt.is_busy = true;
+                }
+            }
+            let account = self.subscriptions.account.clone();
+            let task = RequestTask {
+                executor: executor.clone(),
+                owner: self.work.owner.clone(),
+                desired: self.desired.clone(),
+                member: executor.context.secrets.member.impersonating(account),
+                endpoint: queued.endpoint,
+            };
+            self.requests.running.spawn(async move {
+                let send = || task.send(queued.request);
+                let response = task.executor.limiter.run(in_flight.attempt, send).await;
+                Done {
+                    in_flight,
+                    endpoint: task.endpoint,
+                    response,
+                }
+            });
+        }
+    }
+}
+
+/// What one request is sent with.
+struct RequestTask {
+    executor: Arc<Executor>,
+    owner: Owner,
+    /// The directive that it was decided under.
+    desired: Arc<Desired>,
+    /// With the rights of the Work's account.
+    member: Member,
+    endpoint: Endpoint,
+}
+
+impl RequestTask {
+    async fn send(&self, request: Request) -> Response {
+        if self.is_overtaken() {
+            return Response::Unsent(request);
+        }
+        let client = ObjectClient {
+            member: &self.member,
+            owner: &self.owner,
+            resource: self.endpoint.resource.clone(),
+        };
+        match request {
+            Request::Apply(request) => {
+                let result = self.apply(&client, &request).await;
+                Response::Apply(request, result)
+            }
+            Request::Remove(removal) => {
+                let result = self.remove(&client, &removal).await;
+                Response::Remove(removal, result)
+            }
+        }
+    }
+
+    fn is_overtaken(&self) -> bool {
+        let registry = self.executor.registry.lock();
+        let entry = registry.works.get(&self.owner.work);
+        entry.is_none_or(|entry| !Arc::ptr_eq(&entry.desired, &self.desired))
+    }
+
+    async fn apply(
+        &self,
+        client: &ObjectClient<'_>,
+        request: &ApplyRequest,
+    ) -> Result<ActionResult, Finding> {
+        let target = request.target();
+        let live = request.live.as_deref();
+        if request.action == Action::CheckExpectedWait
+            && let Some(live) = live
+        {
+            let agent = &self.executor.context.secrets.member;
+            let waits = &self.executor.expected_waits;
+            let wait = waits.find(agent, client, &target.id, &live.value()).await;
+            return Ok(ActionResult::ExpectedWait(wait));
+        }
+        match client
+            .act(request.action, target, live, &request.context)
+            .await
+        {
+            Ok(result) => {
+                if let Some(latest) = result.live()
+                    && let Some(watch) = self.endpoint.watch_of(latest, &self.owner.broker)
+                {
+                    watch.offer(latest);
+                }
+                Ok(result)
+            }
+            Err(error) => {
+                let holds_secrets = target.holds_secrets || live.is_some_and(Live::holds_secrets);
+                Err(Finding::of_refusal(&error, &target.id, holds_secrets))
+            }
+        }
+    }
+
+    async fn remove(
+        &self,
+        client: &ObjectClient<'_>,
+        removal: &Removal,
+    ) -> Result<Removed, Finding> {
+        let options = RemovalOptions {
+            disposition: &removal.disposition,
+            safeguards: removal.safeguards,
+            sequence: self.desired.directive.order_sequence(),
+            may_delete_claim: &|claim| may_delete_claim(removal, claim),
+        };
+        match client
+            .remove(&removal.id, removal.live.clone(), &options)
+            .await
+        {
+            Ok(removed) => Ok(removed),
+            // It is not known to have been created, and may not even be read.
+            Err(error) if error.code == 403 && !removal.was_ours && removal.live.is_none() => {
+                Ok(Removed {
+                    outcome: RemovalOutcome::Gone,
+                    kept_claims: BTreeSet::new(),
+                })
+            }
+            Err(error) => {
+                let holds_secrets = removal.live.as_deref().is_none_or(Live::holds_secrets);
+                Err(Finding {
+                    state: ObjectState::Deleting,
+                    ..Finding::of_refusal(&error, &removal.id, holds_secrets)
+                })
+            }
+        }
+    }
+}
+
+fn may_delete_claim(removal: &Removal, claim: &ObjectId) -> bool {
+    let terms = &removal.terms;
+    let plan_rules = removal.plan.as_ref().map(|plan| &*plan.rules);
+    let rules = terms.tombstone_rules().or(plan_rules);
+    rules.is_some_and(|rules| terms.deletion(rules, claim, claim, None) == Deletion::Delete)
+}

@@ -1,0 +1,244 @@
+//! The steps of a pass. Each gathers what its decision needs, calls it, and carries out what it
+//! returns.
+
+use std::sync::Arc;
+
+use towline_common::model::{names::Name, spec::removal::RemovalTerms, states::AssignmentState};
+
+use super::{
+    Reconciler, gather,
+    queue::{Removal, Request},
+};
+use crate::{
+    executor::decide::{
+        apply::step::Action,
+        pass::{
+            Pass,
+            apply::{decide_apply, health::CHECK_PODS_BACKOFF},
+            prune::{decide_prune, disposition, untracked},
+            request::Planned,
+            revision::{Readiness, readiness},
+            snapshot::{PruneScope, PruneSnapshot},
+            status::{StatusOverride, work_status},
+        },
+        state::desired::{Desired, account},
+    },
+    work::WorkKey,
+};
+
+impl Reconciler {
+    /// Makes the latest directive the active revision, or says what holds it back.
+    pub(super) fn advance_revision(&mut self, pass: &mut Pass) -> Option<StatusOverride> {
+        let blocked = match readiness(&self.desired, &self.state.progress) {
+            Readiness::Ready => None,
+            Readiness::After(dependencies) => self.unmet_dependency(dependencies, pass),
+            Readiness::Blocked(status) => Some(status),
+        };
+        if blocked.is_none() {
+            if !self.state.has_content_of(&self.desired)
+                && let Ok(terms) = RemovalTerms::of(&self.desired.directive)
+            {
+                self.activate(&terms);
+            } else {
+                self.state.renumber(&self.desired.directive);
+            }
+        }
+        let plan = self.state.plan();
+        self.subscriptions.account = match account(&self.desired.directive, plan.as_deref()) {
+            Ok(account) => account,
+            // The directive is then held back, and the active revision goes on under its own.
+            Err(_) => plan.and_then(|plan| plan.account.clone()),
+        };
+        blocked
+    }
+
+    fn unmet_dependency(&self, names: &[Name], pass: &mut Pass) -> Option<StatusOverride> {
+        let registry = self.work.executor.registry.lock();
+        let dependencies = &self.desired.directive.dependencies;
+        for name in names {
+            let awaited = dependencies.iter().find(|it| *it.name == **name);
+            let key = WorkKey {
+                name: name.clone(),
+                ..self.work.owner.work.clone()
+            };
+            if let Some(why) = registry.unmet(&key, awaited) {
+                pass.waits_on_registry = true;
+                let message = format!("it waits for Work {name:?}, which {why}");
+                return Some(StatusOverride::new(
+                    AssignmentState::Pending,
+                    "WaitingForDependency",
+                    message,
+                ));
+            }
+        }
+        None
+    }
+
+    fn activate(&mut self, terms: &RemovalTerms) {
+        self.state
+            .activate(&self.desired, terms, |id| self.requests.is_busy(id));
+        self.subscriptions.begin_revision();
+        self.requests.begin_revision();
+        self.throttle.begin_revision();
+        self.require_save();
+    }
+
+    /// Nothing is deleted until the progress, as it is now, has been saved.
+    fn require_save(&mut self) {
+        if let Some(version) = self.work.publish(&self.state.progress) {
+            self.must_save = version;
+        }
+    }
+
+    /// Returns whether every object has been applied.
+    pub(super) fn apply(&mut self, pass: &mut Pass) -> bool {
+        let Some(plan) = self.state.plan() else {
+            return true;
+        };
+        let mut gatherer =
+            gather::Gatherer::new(&self.work, &self.state, &mut self.subscriptions, pass);
+        let snapshot = gatherer.apply_snapshot(&plan, &self.desired, self.must_save);
+        let endpoints = gatherer.into_endpoints();
+        let decision = decide_apply(&snapshot, &mut self.state, pass);
+        if decision.must_save {
+            self.require_save();
+        }
+        for Planned {
+            request,
+            source,
+            attempt,
+        } in decision.requests
+        {
+            if request.action == Action::CheckPods && !self.work.executor.limiter.may_explain() {
+                self.postpone_pod_check(request.index, pass);
+            } else if let Some(endpoint) = endpoints[source].clone() {
+                self.requests
+                    .push(Request::Apply(request), endpoint, attempt);
+            }
+        }
+        decision.is_applied
+    }
+
+    /// The agent's budget for reads that only add to a status is spent.
+    fn postpone_pod_check(&mut self, index: usize, pass: &mut Pass) {
+        if let Some(check) = &mut self.state.objects[index].retry_state_mut().pods {
+            check.retry_at = pass.now + CHECK_PODS_BACKOFF.half_jitter(check.attempts + 3);
+            pass.requeue(check.retry_at);
+        }
+    }
+
+    /// Returns whether nothing is left of earlier revisions, but for what pods that stay still use.
+    pub(super) fn prune(&mut self, is_applied: bool, pass: &mut Pass) -> bool {
+        let desired = self.desired.clone();
+        let plan = self.state.plan();
+        let Ok(terms) = RemovalTerms::of(&desired.directive).map(Arc::new) else {
+            return false;
+        };
+        let Some(rules) = terms
+            .tombstone_rules()
+            .or(plan.as_ref().map(|plan| &*plan.rules))
+        else {
+            return false;
+        };
+        let scope = PruneScope {
+            owner: &self.work.owner,
+            desired: &desired,
+            terms: &terms,
+            rules,
+        };
+        let mut has_searched = false;
+        // An untracked object may be what keeps the revision from being applied.
+        if is_applied || pass.has_shortage() {
+            let collections = untracked::collections_to_search(&desired, plan.as_deref());
+            let mut gatherer =
+                gather::Gatherer::new(&self.work, &self.state, &mut self.subscriptions, pass);
+            let listings = gatherer.listings(collections);
+            has_searched = untracked::add_candidates(scope, listings, &mut self.state, pass);
+        }
+
+        let mut gatherer =
+            gather::Gatherer::new(&self.work, &self.state, &mut self.subscriptions, pass);
+        let (sources, candidates) = gatherer.observe_candidates();
+        let snapshot = PruneSnapshot {
+            scope,
+            is_applied,
+            are_all_found: is_applied && has_searched,
+            has_earlier_requests: self.requests.has_earlier_requests(),
+            sources,
+            candidates,
+            // In this order: until the other Works of its batch are here, nothing can be said of
+            // new owners.
+            preconditions: gatherer.preconditions(self.must_save),
+            new_owners: gatherer.new_owners(),
+        };
+        let endpoints = gatherer.into_endpoints();
+        let decision = decide_prune(&snapshot, &mut self.state, pass);
+        for Planned {
+            request,
+            source,
+            attempt,
+        } in decision.requests
+        {
+            let candidate = &self.state.progress.prune_candidates[&request.id];
+            let others = gather::other_works(&self.work, &request);
+            let removal = Removal {
+                was_ours: candidate.was_ours,
+                disposition: disposition(scope, &request, candidate, others),
+                safeguards: candidate.safeguards(&terms, rules, &request.id),
+                terms: terms.clone(),
+                plan: plan.clone(),
+                id: request.id,
+                live: request.live,
+            };
+            if let Some(endpoint) = endpoints[source].clone() {
+                self.requests
+                    .push(Request::Remove(Box::new(removal)), endpoint, attempt);
+            }
+        }
+        if decision.must_save {
+            self.require_save();
+        }
+        decision.is_pruned
+    }
+
+    /// `refused` is a directive that is older than the one held. None once the Work has been
+    /// forgotten.
+    pub(super) fn report(
+        &mut self,
+        refused: Option<&Desired>,
+        blocked: Option<StatusOverride>,
+        is_pruned: bool,
+        pass: &mut Pass,
+    ) -> Option<()> {
+        let desired = &*self.desired;
+        let sequence = desired.directive.sequence;
+        let is_leaving = desired.directive.tombstone.is_some();
+        let reports = std::mem::take(&mut pass.reports);
+        let mut status = work_status(reports, desired, &self.state.progress, blocked, is_pruned);
+        let is_healthy = status.state == AssignmentState::Healthy && !is_leaving;
+        let is_removed = is_leaving && is_pruned && refused.is_none();
+        if refused.is_some() {
+            let message = "the cluster holds a later revision than the broker, whose store has gone back in time; it stays until the Work is applied again";
+            StatusOverride::new(AssignmentState::Diverged, "Diverged", message)
+                .apply_to(&mut status);
+        }
+        let is_sent = self.throttle.admit(sequence, &status, pass);
+        let answered = refused.unwrap_or(desired).directive.sequence;
+        let key = &self.work.owner.work;
+        let report = key.report(answered, status, is_removed);
+        let executor = &self.work.executor;
+        // Under the registry's lock, so that no report outlives its Work.
+        self.work.with_entry(|entry| {
+            let became_healthy = is_healthy && entry.healthy_at != Some(sequence);
+            let became_removed = is_removed && entry.removed_at != Some(sequence);
+            entry.healthy_at = is_healthy.then_some(sequence);
+            entry.removed_at = is_removed.then_some(sequence);
+            if became_healthy || became_removed {
+                executor.registry_changed.send_replace(());
+            }
+            if is_sent {
+                executor.report(key, &report);
+            }
+        })
+    }
+}
