@@ -34,27 +34,8 @@ impl Executor {
                 .as_ref()
                 .is_none_or(|content| content.plan.is_ok())
         });
-        let held = |Directive {
-                        workspace,
-                        name,
-                        sequence,
-                        digest,
-                        revision,
-                        tombstone,
-                        ..
-                    }: &Directive| HeldWork {
-            workspace: workspace.clone(),
-            name: name.clone(),
-            sequence: *sequence,
-            digest: if tombstone.is_some() {
-                String::new()
-            } else {
-                digest.clone()
-            },
-            revision: *revision,
-        };
         current
-            .map(|entry| held(&entry.desired.directive))
+            .map(|entry| held_work(&entry.desired.directive))
             .collect()
     }
 
@@ -63,13 +44,12 @@ impl Executor {
     pub(crate) fn announce(self: &Arc<Self>, directives: Vec<Directive>, is_first: bool) {
         let registry = &mut *self.registry.lock();
         registry.batches += 1;
-        let keyed = directives.into_iter().filter_map(|directive| {
-            Some((
-                WorkKey::parse(&directive.workspace, &directive.name)?,
-                directive,
-            ))
-        });
-        let keyed: Vec<_> = keyed.collect();
+        let mut keyed = Vec::new();
+        for directive in directives {
+            if let Some(key) = WorkKey::parse(&directive.workspace, &directive.name) {
+                keyed.push((key, directive));
+            }
+        }
         if is_first {
             self.begin_session(registry, &keyed.iter().map(|(key, _)| key).collect());
         }
@@ -140,47 +120,48 @@ impl Executor {
         if chunk.cancelled {
             return self.cancel_transfer(&key);
         }
-        let whole = self
-            .registry
-            .lock()
-            .incoming
-            .get_mut(&key)
-            .and_then(|incoming| {
-                // What is cut off here fails its digest.
-                incoming
-                    .bytes
-                    .as_mut()
-                    .filter(|bytes| bytes.len() < MAX_BUNDLE_BYTES)
-                    .into_iter()
-                    .for_each(|bytes| bytes.extend_from_slice(&chunk.data));
-                let bytes = incoming
-                    .bytes
-                    .take_if(|_| chunk.last)?
-                    .into_boxed_slice()
-                    .into();
-                Some(Packed {
-                    digest: incoming.directive.digest.parse().ok()?,
-                    bytes,
-                })
-            });
-        let Some(packed) = whole else { return };
-        let (is_small, executor) = (packed.bytes.len() <= SMALL_BUNDLE_BYTES, self.clone());
-        let unpack =
-            move || {
-                let content = Content::open(packed);
-                let registry = &mut *executor.registry.lock();
-                if registry.incoming.get(&key).is_some_and(|incoming| {
-                    incoming.directive.digest == content.digest().to_string()
-                }) && let Some(Incoming { directive, .. }) = registry.incoming.remove(&key)
-                {
-                    executor.accept(registry, key, directive, Some(content), registry.batches);
-                    executor.registry_changed.send_replace(());
-                }
-            };
-        if is_small {
-            unpack()
+        let Some(packed) = self.append_chunk(&key, &chunk) else {
+            return;
+        };
+        if packed.bytes.len() <= SMALL_BUNDLE_BYTES {
+            self.unpack(key, packed);
         } else {
-            drop(tokio::task::spawn_blocking(|| UNPACKING.run(unpack)))
+            let executor = self.clone();
+            // Nothing waits for it: it puts its result into the registry itself.
+            tokio::task::spawn_blocking(move || UNPACKING.run(|| executor.unpack(key, packed)));
+        }
+    }
+
+    /// Returns the bundle, once it is whole.
+    fn append_chunk(&self, key: &WorkKey, chunk: &Chunk) -> Option<Packed> {
+        let mut registry = self.registry.lock();
+        let incoming = registry.incoming.get_mut(key)?;
+        let bytes = incoming.bytes.as_mut()?;
+        // What is cut off here fails its digest.
+        if bytes.len() < MAX_BUNDLE_BYTES {
+            bytes.extend_from_slice(&chunk.data);
+        }
+        if !chunk.last {
+            return None;
+        }
+        let bytes = incoming.bytes.take()?.into_boxed_slice().into();
+        Some(Packed {
+            digest: incoming.directive.digest.parse().ok()?,
+            bytes,
+        })
+    }
+
+    fn unpack(self: &Arc<Self>, key: WorkKey, packed: Packed) {
+        let content = Content::open(packed);
+        let registry = &mut *self.registry.lock();
+        // Another directive may have come meanwhile.
+        let is_awaited = registry
+            .incoming
+            .get(&key)
+            .is_some_and(|incoming| incoming.directive.digest == content.digest().to_string());
+        if is_awaited && let Some(Incoming { directive, .. }) = registry.incoming.remove(&key) {
+            self.accept(registry, key, directive, Some(content), registry.batches);
+            self.registry_changed.send_replace(());
         }
     }
 
@@ -198,6 +179,7 @@ impl Executor {
         self.registry_changed.send_replace(());
     }
 
+    /// Makes a directive the Work's latest, and starts the Work's task if it is new.
     fn accept(
         self: &Arc<Self>,
         registry: &mut Registry,
@@ -221,12 +203,15 @@ impl Executor {
             return self.add(registry, key, entry);
         };
         entry.wake.notify_one();
-        let (held, new) = (&entry.desired.directive, &desired.directive);
+        let held = &entry.desired.directive;
+        let new = &desired.directive;
         if new.order_sequence() < held.order_sequence() && new.digest != held.digest {
             entry.refused = Some(desired);
             return;
         }
-        (entry.desired, entry.refused, entry.batch) = (desired, None, batch);
+        entry.desired = desired;
+        entry.refused = None;
+        entry.batch = batch;
         entry.version += 1;
         registry.reindex(&key);
         self.unsaved.mark(&key);
@@ -234,10 +219,10 @@ impl Executor {
 
     /// The broker has stored these, so their tombstones have done their job.
     pub(crate) fn removals_recorded(&self, reports: &[WorkReport]) {
-        for (key, report) in reports
-            .iter()
-            .filter_map(|report| Some((WorkKey::parse(&report.workspace, &report.name)?, report)))
-        {
+        for report in reports {
+            let Some(key) = WorkKey::parse(&report.workspace, &report.name) else {
+                continue;
+            };
             let registry = &mut *self.registry.lock();
             if registry
                 .works
@@ -247,6 +232,20 @@ impl Executor {
                 self.forget(registry, &key);
             }
         }
+    }
+}
+
+fn held_work(directive: &Directive) -> HeldWork {
+    let digest = match directive.tombstone {
+        Some(_) => String::new(),
+        None => directive.digest.clone(),
+    };
+    HeldWork {
+        workspace: directive.workspace.clone(),
+        name: directive.name.clone(),
+        sequence: directive.sequence,
+        digest,
+        revision: directive.revision,
     }
 }
 
@@ -277,19 +276,10 @@ fn complete_tombstone(desired: &mut Desired, entry: Option<&WorkEntry>) {
     let running = plans
         .flat_map(|plan| &plan.depends_on)
         .map(|name| name.to_string());
-    for name in running.chain(
-        entry
-            .desired
-            .directive
-            .dependencies
-            .iter()
-            .map(|held| held.name.clone()),
-    ) {
-        if !directive
-            .dependencies
-            .iter()
-            .any(|dependency| dependency.name == name)
-        {
+    let held = entry.desired.directive.dependencies.iter();
+    for name in running.chain(held.map(|dependency| dependency.name.clone())) {
+        let is_listed = directive.dependencies.iter().any(|it| it.name == name);
+        if !is_listed {
             directive.dependencies.push(Dependency {
                 name,
                 ..Dependency::default()
@@ -303,7 +293,7 @@ fn complete_tombstone(desired: &mut Desired, entry: Option<&WorkEntry>) {
     }
 }
 
-/// The terms on which the Work that a slot holds would be removed, for when the broker no longer
+/// The terms on which the Work that an entry holds would be removed, for when the broker no longer
 /// knows them.
 fn terms_of(entry: &WorkEntry) -> Option<Tombstone> {
     let held = entry.desired.directive.tombstone.clone();

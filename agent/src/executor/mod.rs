@@ -1,5 +1,8 @@
-//! Keeps the Works applied. Each has a task of its own (`run`), which acts on pure decisions
-//! (`decide`).
+//! Keeps the Works applied.
+//!
+//! `directives` puts what the broker sends into the `registry`, and `saved` keeps that on the
+//! member. Each Work has a `reconciler`, which reads the shared `watches`, has the pure `decide`
+//! say what to do, and does it through `client`. `queries` answers the broker's questions.
 
 mod client;
 mod decide;
@@ -11,6 +14,8 @@ mod restore;
 mod saved;
 mod watches;
 
+pub(crate) use self::saved::load::{NewerFormat, Saved};
+
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
@@ -21,9 +26,16 @@ use towline_common::{model::evaluator::FairSemaphore, runtime::server::Monitor};
 use towline_proto::v1::WorkReport;
 
 use self::{
+    client::{expected_waits::ExpectedWaits, limiter::RequestLimiter},
     decide::object::ownership::Owner,
+    reconciler::Reconciler,
     registry::{Registry, WorkEntry},
-    saved::{Saver, UnsavedShards},
+    saved::{
+        UnsavedShards,
+        load::RestoredWork,
+        save::{Saver, keep_saved},
+    },
+    watches::Watches,
 };
 use crate::{
     identity::Membership,
@@ -33,8 +45,7 @@ use crate::{
     work::WorkKey,
 };
 
-pub(crate) use saved::Saved;
-
+/// What the rest of the agent gives the executor.
 pub(crate) struct Context {
     pub(crate) secrets: Secrets,
     pub(crate) membership: Membership,
@@ -48,16 +59,17 @@ pub(crate) struct Context {
     pub(crate) repairs: Counter,
 }
 
+/// What all Works' tasks share.
 pub(crate) struct Executor {
     context: Context,
     registry: Mutex<Registry>,
-    /// Rings for Works that wait on other Works, on the link, or on being saved.
+    /// Wakes the Works that wait on other Works, on the link, or on being saved.
     registry_changed: watch::Sender<()>,
     unsaved: UnsavedShards,
     discovery: Discovery,
-    watches: watches::Watches,
-    expected_waits: client::expected_waits::ExpectedWaits,
-    limiter: client::limiter::RequestLimiter,
+    watches: Watches,
+    expected_waits: ExpectedWaits,
+    limiter: RequestLimiter,
     stop: CancellationToken,
 }
 
@@ -69,21 +81,32 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    // SHIM: callers should use `resume`, and its error type.
     pub(crate) fn start(context: Context, saved: Saved) -> Result<Self, String> {
+        Self::resume(context, saved).map_err(|error| error.to_string())
+    }
+
+    /// Starts a task for each saved Work, and the one that saves them.
+    pub(crate) fn resume(context: Context, saved: Saved) -> Result<Self, NewerFormat> {
         let (works, saver) = saved.open(&context.membership.broker_id)?;
         let executor = Arc::new(Executor {
             registry: Mutex::default(),
             registry_changed: watch::Sender::new(()),
             unsaved: UnsavedShards::default(),
             discovery: Discovery::new(context.secrets.member.clone()),
-            watches: watches::Watches::default(),
-            expected_waits: client::expected_waits::ExpectedWaits::default(),
-            limiter: client::limiter::RequestLimiter::new(context.pace),
+            watches: Watches::default(),
+            expected_waits: ExpectedWaits::default(),
+            limiter: RequestLimiter::new(context.pace),
             stop: CancellationToken::new(),
             context,
         });
         let mut registry = executor.registry.lock();
-        for (key, desired, progress) in works {
+        for RestoredWork {
+            key,
+            desired,
+            progress,
+        } in works
+        {
             executor.expect_report(&key);
             executor.add(
                 &mut registry,
@@ -93,10 +116,8 @@ impl Running {
         }
         drop(registry);
         let saver = Arc::new(tokio::sync::Mutex::new(saver));
-        let saving = AbortOnDropHandle::new(tokio::spawn(saved::keep_saved(
-            executor.clone(),
-            saver.clone(),
-        )));
+        let saving =
+            AbortOnDropHandle::new(tokio::spawn(keep_saved(executor.clone(), saver.clone())));
         Ok(Self {
             executor,
             saver,
@@ -159,14 +180,11 @@ impl Executor {
     }
 
     fn add(self: &Arc<Self>, registry: &mut Registry, key: WorkKey, entry: WorkEntry) {
-        let reconciler = reconciler::Reconciler::new(self.clone(), key.clone(), &entry);
+        let reconciler = Box::new(Reconciler::new(self.clone(), key.clone(), &entry));
         registry.works.insert(key.clone(), entry);
         registry.reindex(&key);
-        tokio::spawn(
-            self.stop
-                .clone()
-                .run_until_cancelled_owned(Box::pin(Box::new(reconciler).run())),
-        );
+        let run = Box::pin(reconciler.run());
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(run));
     }
 
     fn forget(&self, registry: &mut Registry, key: &WorkKey) {

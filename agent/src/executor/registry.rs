@@ -19,6 +19,7 @@ use super::decide::{
 };
 use crate::work::WorkKey;
 
+/// All Works, under one lock.
 #[derive(Default)]
 pub(super) struct Registry {
     pub(super) works: HashMap<WorkKey, WorkEntry>,
@@ -33,14 +34,15 @@ pub(super) struct Registry {
     pub(super) batches: u64,
 }
 
+/// One Work, as its task, the link, the saver and the other Works see it.
 pub(super) struct WorkEntry {
     pub(super) desired: Arc<Desired>,
     pub(super) progress: Arc<Progress>,
-    /// Orders that are older than those held, which means that the broker's store has gone back in
-    /// time.
+    /// A directive that is older than the one held, which means that the broker's store has gone
+    /// back in time.
     pub(super) refused: Option<Arc<Desired>>,
     pub(super) wake: Arc<Notify>,
-    /// The batch that brought the orders. Saved ones count as of the first.
+    /// The batch that brought the directive. Saved ones count as of the first.
     pub(super) batch: u64,
     /// The sequence at which the Work is Healthy now, if it is.
     pub(super) healthy_at: Option<u64>,
@@ -49,9 +51,11 @@ pub(super) struct WorkEntry {
     /// These count the changes to what is saved, and how many of them the member has.
     pub(super) version: u64,
     pub(super) saved: u64,
+    /// The plans whose objects are in the registry's index.
     indexed_plans: Vec<Arc<ApplyPlan>>,
 }
 
+/// A directive whose bundle is being received.
 pub(super) struct Incoming {
     pub(super) directive: Directive,
     pub(super) batch: u64,
@@ -91,7 +95,7 @@ impl WorkEntry {
 }
 
 impl Registry {
-    /// Brings the index of claims in line with a Work's slot.
+    /// Brings the index of objects in line with a Work's entry.
     pub(super) fn reindex(&mut self, key: &WorkKey) {
         let Some(entry) = self.works.get_mut(key) else {
             return;
@@ -112,22 +116,17 @@ impl Registry {
             .cloned()
             .collect();
         plans.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        if !plans
-            .iter()
-            .map(Arc::as_ptr)
-            .eq(entry.indexed_plans.iter().map(Arc::as_ptr))
-        {
-            for target in entry.indexed_plans.iter().flat_map(|plan| &plan.targets) {
-                self.objects.remove(&(target.id.clone(), key.clone()));
-            }
-            self.objects.extend(
-                plans
-                    .iter()
-                    .flat_map(|plan| &plan.targets)
-                    .map(|target| (target.id.clone(), key.clone())),
-            );
-            entry.indexed_plans = plans;
+        let indexed = entry.indexed_plans.iter().map(Arc::as_ptr);
+        if plans.iter().map(Arc::as_ptr).eq(indexed) {
+            return;
         }
+        for target in entry.indexed_plans.iter().flat_map(|plan| &plan.targets) {
+            self.objects.remove(&(target.id.clone(), key.clone()));
+        }
+        for target in plans.iter().flat_map(|plan| &plan.targets) {
+            self.objects.insert((target.id.clone(), key.clone()));
+        }
+        entry.indexed_plans = plans;
     }
 
     /// The Work's task sees that it is gone, and ends.
@@ -158,22 +157,20 @@ impl Registry {
     }
 
     pub(super) fn owner_intent(&self, stamp: &Stamp, id: &ObjectId) -> OwnerIntent {
-        let is_incoming = self.incoming.contains_key(&stamp.work_key());
-        match self.owner_of(stamp) {
-            _ if is_incoming || self.batches == 0 => OwnerIntent::Unsettled,
-            None => OwnerIntent::NotHere,
-            Some((_, entry)) if entry.wants(id) => OwnerIntent::Wants,
-            Some((_, entry))
-                if entry.desired.directive.suspend
-                    || entry
-                        .desired
-                        .content
-                        .as_ref()
-                        .is_some_and(|content| content.plan.is_err()) =>
-            {
-                OwnerIntent::Unsettled
-            }
-            Some(_) => OwnerIntent::Releases,
+        if self.incoming.contains_key(&stamp.work_key()) || self.batches == 0 {
+            return OwnerIntent::Unsettled;
+        }
+        let Some((_, entry)) = self.owner_of(stamp) else {
+            return OwnerIntent::NotHere;
+        };
+        let content = entry.desired.content.as_ref();
+        let is_unreadable = content.is_some_and(|content| content.plan.is_err());
+        if entry.wants(id) {
+            OwnerIntent::Wants
+        } else if entry.desired.directive.suspend || is_unreadable {
+            OwnerIntent::Unsettled
+        } else {
+            OwnerIntent::Releases
         }
     }
 

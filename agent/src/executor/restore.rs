@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Running, registry::WorkEntry, saved::Saved};
+use super::{Running, Saved, registry::WorkEntry, saved::load::RestoredWork};
 use crate::member::ApiError;
 
 impl Running {
@@ -12,11 +12,9 @@ impl Running {
         let executor = &self.executor;
         let membership = &executor.context.membership;
         let _no_saving = self.saver.lock().await;
-        let works = match Saved::load(&executor.context.secrets)
-            .await?
-            .open(&membership.broker_id)
-        {
-            Ok((works, _)) => works,
+        let saved = Saved::load(&executor.context.secrets).await?;
+        let works = match saved.open(&membership.broker_id) {
+            Ok((works, _saver)) => works,
             Err(problem) => {
                 tracing::warn!("cannot look for Works that have come back: {problem}");
                 return Ok(false);
@@ -24,14 +22,23 @@ impl Running {
         };
         let mut registry = executor.registry.lock();
         let mut found_any = false;
-        for (key, desired, progress) in works {
+        for RestoredWork {
+            key,
+            desired,
+            progress,
+        } in works
+        {
             let is_known =
                 registry.works.contains_key(&key) || registry.incoming.contains_key(&key);
             // A tombstone stays saved for a moment after it has been carried out.
             if is_known || desired.content.is_none() || desired.identity != membership.identity {
                 continue;
             }
-            tracing::warn!(workspace = %key.workspace, work = %key.name, "a Work that was removed has come back");
+            tracing::warn!(
+                workspace = %key.workspace,
+                work = %key.name,
+                "a Work that was removed has come back"
+            );
             executor.expect_report(&key);
             executor.add(
                 &mut registry,

@@ -23,6 +23,7 @@ use crate::{
     work::WorkKey,
 };
 
+/// Works with the same key share a watch.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct WatchKey {
     pub(super) account: Option<Account>,
@@ -47,6 +48,7 @@ fn object_key(live: &Live) -> ObjectKey {
     (live.namespace.clone(), live.name.clone())
 }
 
+/// What one watch shows.
 struct Cache {
     phase: WatchPhase,
     objects: HashMap<ObjectKey, Arc<Live>>,
@@ -68,7 +70,9 @@ fn owner(live: &Live) -> Option<WorkKey> {
 impl Cache {
     fn remove(&mut self, at: &ObjectKey) -> Option<Arc<Live>> {
         let old = self.objects.remove(at)?;
-        owner(&old).map(|owner| self.by_owner.remove(&(owner, at.clone())));
+        if let Some(owner) = owner(&old) {
+            self.by_owner.remove(&(owner, at.clone()));
+        }
         Some(old)
     }
 
@@ -76,8 +80,9 @@ impl Cache {
         let at = object_key(&live);
         self.remove(&at);
         self.ended.remove(&at);
-        self.by_owner
-            .extend(owner(&live).map(|owner| (owner, at.clone())));
+        if let Some(owner) = owner(&live) {
+            self.by_owner.insert((owner, at.clone()));
+        }
         self.objects.insert(at, live);
     }
 
@@ -93,12 +98,13 @@ impl Cache {
 
     fn enter(&mut self, phase: WatchPhase) {
         self.phase = phase;
-        self.subscribers
-            .values()
-            .for_each(|subscriber| subscriber.notify_one());
+        for subscriber in self.subscribers.values() {
+            subscriber.notify_one();
+        }
     }
 }
 
+/// One list and watch of the API server. Dropping it ends that.
 pub(super) struct Watch {
     pub(super) key: WatchKey,
     cache: Arc<Mutex<Cache>>,
@@ -127,23 +133,22 @@ impl Watch {
 
     pub(super) fn stamped_for(&self, work: &WorkKey) -> Vec<Arc<Live>> {
         let cache = self.cache.lock();
-        let spots = cache
+        let keys = cache
             .by_owner
             .range((work.clone(), ObjectKey::default())..)
             .take_while(|(owner, _)| owner == work);
-        spots
-            .filter_map(|(_, at)| cache.objects.get(at).cloned())
+        keys.filter_map(|(_, at)| cache.objects.get(at).cloned())
             .collect()
     }
 
     /// Shows the answer to a request at once, unless the watch has already passed it.
     pub(super) fn offer(&self, live: &Arc<Live>) {
-        let (mut cache, version) = (self.cache.lock(), version_number(&live.version));
+        let mut cache = self.cache.lock();
+        let version = version_number(&live.version);
         if version == 0 || version > cache.position && !cache.is_ahead_of(live) {
-            cache
-                .offered
-                .iter_mut()
-                .for_each(|offered| offered.push(live.clone()));
+            if let Some(offered) = &mut cache.offered {
+                offered.push(live.clone());
+            }
             cache.insert(live.clone());
         }
     }
@@ -161,7 +166,7 @@ impl Watch {
     }
 }
 
-/// Wakes its Work when the watch starts or fails. Changes to objects go by the registry's claims.
+/// Wakes its Work when the watch starts or fails. Changes to objects go by the registry's index.
 pub(super) struct Subscription {
     pub(super) watch: Arc<Watch>,
     id: usize,
@@ -173,6 +178,7 @@ impl Drop for Subscription {
     }
 }
 
+/// The watches that some Work holds.
 #[derive(Default)]
 pub(super) struct Watches(Mutex<HashMap<WatchKey, Weak<Watch>>>);
 
@@ -192,15 +198,13 @@ impl Executor {
 
     fn start_watch(self: &Arc<Self>, key: WatchKey) -> Watch {
         let filter = match &key.name {
-            Some(name) => format!(
-                "fieldSelector=metadata.name%3D{}",
-                escape(
-                    &name
-                        .replace('\\', "\\\\")
-                        .replace(',', "\\,")
-                        .replace('=', "\\=")
-                )
-            ),
+            Some(name) => {
+                let literal = name
+                    .replace('\\', "\\\\")
+                    .replace(',', "\\,")
+                    .replace('=', "\\=");
+                format!("fieldSelector=metadata.name%3D{}", escape(&literal))
+            }
             None => format!(
                 "labelSelector={OWNER_LABEL}%3D{}",
                 escape(&self.context.membership.broker_id)
@@ -239,6 +243,7 @@ impl Executor {
     }
 }
 
+/// Keeps a watch's cache in step with the API server, and wakes the Works that a change concerns.
 struct Reflector {
     executor: Arc<Executor>,
     resource: Arc<Resource>,
@@ -246,31 +251,41 @@ struct Reflector {
     listed: Vec<Arc<Live>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Event {
+    Changed,
+    Deleted,
+}
+
+struct WorksToWake {
+    /// Those whose plans name the object.
+    naming: Vec<Arc<Notify>>,
+    /// The one that its stamp names.
+    owner: Option<Arc<Notify>>,
+}
+
 impl Reflector {
-    /// The Works that name the object, and then the one that its stamp names.
-    fn works_to_wake(&self, live: &Live) -> (Vec<Arc<Notify>>, Option<Arc<Notify>>) {
-        let (registry, id) = (
-            self.executor.registry.lock(),
-            identify(&self.resource, live),
-        );
+    fn works_to_wake(&self, live: &Live) -> WorksToWake {
+        let id = identify(&self.resource, live);
+        let registry = self.executor.registry.lock();
+        let naming = registry
+            .works_naming(&id)
+            .map(|(_, entry)| entry.wake.clone());
         let owner = live
             .stamp
             .as_ref()
             .and_then(|stamp| registry.owner_of(stamp));
-        (
-            registry
-                .works_naming(&id)
-                .map(|(_, entry)| entry.wake.clone())
-                .collect(),
-            owner.map(|(_, entry)| entry.wake.clone()),
-        )
+        WorksToWake {
+            naming: naming.collect(),
+            owner: owner.map(|(_, entry)| entry.wake.clone()),
+        }
     }
 
-    fn update(&self, object: &str, is_present: bool) {
+    fn update(&self, object: &str, event: Event) {
         let Some(live) = Live::parse(object).map(Arc::new) else {
             return;
         };
-        let (works_naming, owner) = self.works_to_wake(&live);
+        let works = self.works_to_wake(&live);
         let mut cache = self.cache.lock();
         cache.position = version_number(&live.version);
         // A deletion may carry the version of the object's last write.
@@ -280,21 +295,20 @@ impl Reflector {
                 .get(&object_key(&live))
                 .is_some_and(|held| held.version == live.version)
         };
-        if cache.is_ahead_of(&live) && (is_present || !is_same_object()) {
+        if cache.is_ahead_of(&live) && (event == Event::Changed || !is_same_object()) {
             return;
         }
-        if is_present {
+        if event == Event::Changed {
             cache.insert(live);
         } else {
             cache.remove(&object_key(&live));
-            if matches!(&*self.resource.kind, "Job" | "Pod") && !works_naming.is_empty() {
+            if matches!(&*self.resource.kind, "Job" | "Pod") && !works.naming.is_empty() {
                 cache.ended.insert(object_key(&live), live);
             }
         }
-        works_naming
-            .iter()
-            .chain(&owner)
-            .for_each(|work| work.notify_one());
+        for work in works.naming.iter().chain(&works.owner) {
+            work.notify_one();
+        }
     }
 }
 
@@ -322,27 +336,26 @@ impl Listener for Reflector {
 
     fn end_list(&mut self, version: &str) {
         let cache = &mut *self.cache.lock();
-        (cache.objects, cache.by_owner, cache.position) =
-            (HashMap::new(), BTreeSet::new(), version_number(version));
-        let later = cache
-            .offered
-            .take()
-            .into_iter()
-            .flatten()
-            .filter(|live| version_number(&live.version) > version_number(version));
-        std::mem::take(&mut self.listed)
-            .into_iter()
-            .chain(later)
-            .for_each(|live| cache.insert(live));
+        cache.objects = HashMap::new();
+        cache.by_owner = BTreeSet::new();
+        cache.position = version_number(version);
+        for live in std::mem::take(&mut self.listed) {
+            cache.insert(live);
+        }
+        for live in cache.offered.take().unwrap_or_default() {
+            if version_number(&live.version) > cache.position {
+                cache.insert(live);
+            }
+        }
         cache.enter(WatchPhase::Live);
     }
 
     fn changed(&mut self, object: &str) {
-        self.update(object, true);
+        self.update(object, Event::Changed);
     }
 
     fn deleted(&mut self, object: &str) {
-        self.update(object, false);
+        self.update(object, Event::Deleted);
     }
 
     fn failed(&mut self, error: &ApiError) {

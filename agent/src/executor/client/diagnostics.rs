@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use towline_common::model::manifest::ObjectId;
+use towline_common::model::manifest::{ObjectId, items};
 
 use super::ObjectClient;
 use crate::{
@@ -34,11 +34,9 @@ impl ObjectClient<'_> {
         loop {
             let path = format!("{query}&limit={PAGE_SIZE}&continue={}", escape(&next));
             let page: Value = self.member.fetch(Call::get(path)).await?;
-            page["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .for_each(&mut visit);
+            for item in items(&page["items"]) {
+                visit(item);
+            }
             next = page["metadata"]["continue"]
                 .as_str()
                 .unwrap_or_default()

@@ -1,10 +1,11 @@
 //! Finds out whether an object that is not Healthy waits by design, which only its class or its
 //! definition can tell.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{sync::OnceCell, time::Instant};
 use towline_common::model::{
     manifest::{ObjectId, split_api_version},
     states::ObjectState,
@@ -13,18 +14,26 @@ use towline_common::model::{
 use super::ObjectClient;
 use crate::{
     executor::decide::{health::custom::definition::can_have_status, object::finding::Finding},
-    member::{ApiError, Call, Member, escape},
+    member::{ApiError, Call, Member, Resource, escape},
 };
 
 /// A definition is large, and thousands of objects may ask about it.
 const DEFINITION_TTL: Duration = Duration::from_secs(10);
 
-/// By API version and kind: whether it can have a status, and when that was read.
+/// Remembers what definitions say, by API version and kind. Those who ask about one kind share one
+/// read, and wait for no other kind's.
 #[derive(Default)]
-pub(crate) struct ExpectedWaits(Mutex<HashMap<(String, String), (bool, Instant)>>);
+pub(crate) struct ExpectedWaits(Mutex<HashMap<(String, String), DefinitionCell>>);
+
+type DefinitionCell = Arc<OnceCell<Definition>>;
+
+struct Definition {
+    has_status: bool,
+    read_at: Instant,
+}
 
 impl ExpectedWaits {
-    /// What stands in place of the object's health, if it has an excuse. `agent` has the agent's
+    /// What stands in place of the object's health, if it waits by design. `agent` has the agent's
     /// own rights.
     pub(crate) async fn find(
         &self,
@@ -49,22 +58,34 @@ impl ExpectedWaits {
 
     async fn has_status(&self, agent: &Member, client: &ObjectClient<'_>) -> bool {
         let resource = &client.resource;
+        let cell = self.cell_for(resource);
+        let read_definition = || async {
+            let path = format!(
+                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
+                escape(&resource.definition_name())
+            );
+            let version = split_api_version(&resource.api_version).1;
+            let has_status = match read(agent, client, path).await {
+                Ok(definition) => can_have_status(&definition, version),
+                // An object is not called Healthy on a guess.
+                Err(_) => true,
+            };
+            Definition {
+                has_status,
+                read_at: Instant::now(),
+            }
+        };
+        cell.get_or_init(read_definition).await.has_status
+    }
+
+    fn cell_for(&self, resource: &Resource) -> DefinitionCell {
+        let mut known = self.0.lock();
+        known.retain(|_, cell| {
+            cell.get()
+                .is_none_or(|it| it.read_at.elapsed() < DEFINITION_TTL)
+        });
         let key = (resource.api_version.clone(), resource.kind.clone());
-        let mut known = self.0.lock().await;
-        known.retain(|_, (_, read_at)| read_at.elapsed() < DEFINITION_TTL);
-        if let Some((has_status, _)) = known.get(&key) {
-            return *has_status;
-        }
-        let path = format!(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
-            escape(&resource.definition_name())
-        );
-        let version = split_api_version(&resource.api_version).1;
-        let has_status = read(agent, client, path)
-            .await
-            .map_or(true, |it| can_have_status(&it, version));
-        known.insert(key, (has_status, Instant::now()));
-        has_status
+        known.entry(key).or_default().clone()
     }
 }
 

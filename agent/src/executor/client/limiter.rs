@@ -14,8 +14,11 @@ const RETRIES_A_SECOND: f64 = 50.0;
 /// little.
 const SLOW_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Bounds the requests of all Works together.
 pub(crate) struct RequestLimiter {
+    /// For requests in flight.
     main: Semaphore,
+    /// For those that have taken longer than `SLOW_REQUEST_TIMEOUT`.
     slow: Semaphore,
     retries: Mutex<TokenBucket>,
     explanations: Mutex<TokenBucket>,
@@ -38,7 +41,7 @@ impl RequestLimiter {
         self.explanations.lock().try_take()
     }
 
-    /// The queue is fair and no Work has more than a lane's width waiting, so a small Work waits
+    /// The queue is fair and no Work has more than `--concurrency` waiting, so a small Work waits
     /// one round at most.
     pub(crate) async fn run<T, F: Future<Output = T>>(
         &self,
@@ -55,7 +58,11 @@ impl RequestLimiter {
         if let Ok(outcome) = tokio::time::timeout(SLOW_REQUEST_TIMEOUT, &mut request).await {
             return outcome;
         }
-        let _held = self.slow.try_acquire().map_err(|_| main);
+        // It gives its place to the next request, unless too many are slow.
+        let slow = self.slow.try_acquire();
+        if slow.is_ok() {
+            drop(main);
+        }
         request.await
     }
 }

@@ -1,12 +1,13 @@
-//! The requests for one object that a Work wants. Each write names the object that it was decided
+//! The requests for one object. Each write names the object that it was decided
 //! on.
 
-pub(crate) mod diagnostics;
+mod autoscalers;
+mod diagnostics;
 pub(crate) mod expected_waits;
 pub(crate) mod limiter;
 pub(crate) mod remove;
-pub(crate) mod stuck_pods;
-pub(crate) mod volume_claims;
+mod stuck_pods;
+mod volume_claims;
 pub(crate) mod write;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_common::model::{
-    manifest::{ObjectId, split_api_version},
+    manifest::ObjectId,
     spec::{
         marks::{DeletionCause, KeepMark},
         policy::{Deletion, OnImmutable},
@@ -26,7 +27,7 @@ use self::write::{StoredObject, Writer};
 use super::decide::{
     apply::{
         adoption,
-        examine::{desired_object, keep_claim_size},
+        manifest::{Scaling, desired_object, keep_claim_size},
         step::Action,
     },
     health::{pods::has_old_pods, settling::PodCheck},
@@ -38,14 +39,16 @@ use super::decide::{
     pass::request::WriteContext,
     plan::{Target, jobs::Outcome},
 };
-use crate::member::{ApiError, Call, Member, Resource, escape};
+use crate::member::{ApiError, Call, Member, Resource};
 
+/// Makes one Work's requests for the objects of one kind.
 pub(crate) struct ObjectClient<'a> {
     pub(crate) member: &'a Member,
     pub(crate) owner: &'a Owner,
     pub(crate) resource: Arc<Resource>,
 }
 
+/// What an `Action` has found or done.
 pub(crate) enum ActionResult {
     /// The object as a read found it, if it is there.
     Read(Option<Arc<Live>>),
@@ -124,7 +127,10 @@ impl ObjectClient<'_> {
                         .delete_abandoned_pods(id, &workload, context.is_rollback)
                         .await
                 {
-                    tracing::info!(object = %id, "cannot look for stuck pods, or delete them: {error}");
+                    tracing::info!(
+                        object = %id,
+                        "cannot look for stuck pods, or delete them: {error}"
+                    );
                 }
                 return Ok(ActionResult::Pods(
                     self.pod_problem(id, &workload, context.has_prune_candidates)
@@ -158,7 +164,10 @@ impl ObjectClient<'_> {
             }
             (Action::Label, Some(live)) => self
                 .writer(target)
-                .label(&desired_object(target, &live.value(), false), live)
+                .label(
+                    &desired_object(target, &live.value(), Scaling::ByManifest),
+                    live,
+                )
                 .await
                 .map(StoredObject::whole),
             (Action::DeleteHook, Some(live)) => {
@@ -233,20 +242,18 @@ impl ObjectClient<'_> {
         stamp.map_or("", |stamp| &*stamp.hash)
     }
 
+    /// The manifest as it is sent: with its stamp, and in the namespace that its kind allows.
     pub(crate) fn body(&self, mut manifest: Value, id: &ObjectId, stamp: &Stamp) -> Value {
         let metadata = &mut manifest["metadata"];
         for (field, marks) in marks(stamp).as_object().into_iter().flatten() {
-            marks
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(key, mark)| metadata[field][key] = mark.clone());
+            for (key, mark) in marks.as_object().into_iter().flatten() {
+                metadata[field][key] = mark.clone();
+            }
         }
         metadata["namespace"] = self.resource.scope(&id.namespace).into();
-        metadata
-            .as_object_mut()
-            .into_iter()
-            .for_each(|metadata| metadata.retain(|key, value| key != "namespace" || value != ""));
+        if let Some(metadata) = metadata.as_object_mut() {
+            metadata.retain(|key, value| key != "namespace" || value != "");
+        }
         manifest
     }
 
@@ -265,7 +272,11 @@ impl ObjectClient<'_> {
     ) -> Result<StoredObject, ApiError> {
         let id = &*target.id;
         let object = live.value();
-        let mut manifest = desired_object(target, &object, context.is_autoscaled);
+        let mut manifest = desired_object(
+            target,
+            &object,
+            Scaling::autoscaled_if(context.is_autoscaled),
+        );
         if context.is_rollback && id.is("", "PersistentVolumeClaim") {
             keep_claim_size(&mut manifest, &object);
         }
@@ -355,16 +366,13 @@ impl ObjectClient<'_> {
         // The pods of a Job that is cut short must have ended before its successor's start.
         let is_running =
             id.is("batch", "Job") && live.value()["status"]["active"].as_u64() > Some(0);
-        self.delete(
-            id,
-            json!({"uid": live.uid}),
-            if is_running {
-                "Foreground"
-            } else {
-                "Background"
-            },
-        )
-        .await?;
+        let propagation = if is_running {
+            "Foreground"
+        } else {
+            "Background"
+        };
+        self.delete(id, json!({"uid": live.uid}), propagation)
+            .await?;
         self.delete_detached_claims(&detached).await;
         Ok(())
     }
@@ -419,46 +427,5 @@ impl ObjectClient<'_> {
             .ok()
             .and_then(Live::parse)
             .and_then(|live| live.finalizers))
-    }
-
-    pub(crate) async fn has_autoscaler(
-        &self,
-        id: &ObjectId,
-        live: &Live,
-    ) -> Result<bool, ApiError> {
-        if !self.resource.namespaced {
-            return Ok(false);
-        }
-        let path = format!(
-            "/apis/autoscaling/v1/namespaces/{}/horizontalpodautoscalers",
-            escape(&id.namespace)
-        );
-        match self.member.fetch::<Value>(Call::get(path)).await {
-            Ok(list) => Ok(list["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|scaler| &scaler["spec"]["scaleTargetRef"])
-                .any(|scaled| {
-                    let group = scaled["apiVersion"]
-                        .as_str()
-                        .map(|version| split_api_version(version).0);
-                    scaled["kind"] == *id.kind
-                        && scaled["name"] == *id.name
-                        && group.is_none_or(|group| group == id.group)
-                })),
-            // Without the right to look, the autoscaler's mark on the object has to do.
-            Err(error) if matches!(error.code, 403 | 404) => {
-                Ok(live.value()["metadata"]["managedFields"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .any(|entry| {
-                        entry["manager"] == "kube-controller-manager"
-                            && entry["subresource"] == "scale"
-                    }))
-            }
-            Err(error) => Err(error),
-        }
     }
 }

@@ -36,6 +36,7 @@ pub(crate) struct RemovalOptions<'a> {
     pub(crate) may_delete_claim: MayDelete<'a>,
 }
 
+/// What a removal has done.
 pub(crate) struct Removed {
     pub(crate) outcome: RemovalOutcome,
     /// Those that would have gone with it.
@@ -151,7 +152,11 @@ impl ObjectClient<'_> {
             json!({"apiVersion": self.resource.api_version, "kind": id.kind, "metadata": metadata});
         let emptied = self.object(Call::apply(&self.path(id), &bare)).await?;
         if emptied.stamp.is_some() || emptied.label.is_some() {
-            let unmarked = json!({"uid": live.uid, "labels": {OWNER_LABEL: null}, "annotations": {OWNER_ANNOTATION: null}});
+            let unmarked = json!({
+                "uid": live.uid,
+                "labels": {OWNER_LABEL: null},
+                "annotations": {OWNER_ANNOTATION: null},
+            });
             self.object(Call::merge(&self.path(id), &json!({"metadata": unmarked})))
                 .await?;
         }

@@ -39,11 +39,16 @@ impl ObjectClient<'_> {
         .await?;
         for pod in abandoned {
             let name = pod["name"].as_str().unwrap_or_default();
-            let options = json!({"preconditions": {"uid": pod["uid"], "resourceVersion": pod["resourceVersion"]}});
+            let unchanged = json!({"uid": pod["uid"], "resourceVersion": pod["resourceVersion"]});
+            let options = json!({"preconditions": unchanged});
             self.member
                 .send(Call::delete(format!("{pods}/{}", escape(name)), &options))
                 .await?;
-            tracing::info!(object = %id, pod = name, "deleted a pod that was stuck at an abandoned revision");
+            tracing::info!(
+                object = %id,
+                pod = name,
+                "deleted a pod that was stuck at an abandoned revision"
+            );
         }
         Ok(())
     }

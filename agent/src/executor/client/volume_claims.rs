@@ -1,4 +1,4 @@
-//! Unties a workload from its PersistentVolumeClaims before it is deleted, so that the garbage
+//! Detaches a workload from its PersistentVolumeClaims before it is deleted, so that the garbage
 //! collector leaves them.
 
 use std::time::Duration;
@@ -101,7 +101,8 @@ impl ObjectClient<'_> {
                 let others: Vec<_> = items(&metadata["ownerReferences"])
                     .filter(|it| it["uid"] != *live.uid)
                     .collect();
-                let patch = json!({"resourceVersion": metadata["resourceVersion"], "ownerReferences": others});
+                let version = &metadata["resourceVersion"];
+                let patch = json!({"resourceVersion": version, "ownerReferences": others});
                 self.member
                     .send(Call::merge(&path(&claim_id), &json!({"metadata": patch})))
                     .await?;

@@ -19,7 +19,7 @@ use crate::{
             adoption,
             cleanup::{Cleaned, Cleanup, RemovalReason, RemovedField, clean_up},
             defaults::{stays_headless, takes_template_labels},
-            examine::conflicting_managers,
+            manifest::conflicting_managers,
             namespaces,
             obstacles::Obstacles,
             patches,
@@ -44,7 +44,7 @@ const MAX_DRY_RUNS: usize = 32;
 /// The name under which a manifest is created in a dry run, beside its real object.
 const DRY_RUN_NAME: &str = "towline-dry-run";
 
-/// Every `body` is the manifest with its stamp.
+/// Writes one object. Every `body` is the manifest with its stamp.
 pub(crate) struct Writer<'a> {
     pub(crate) client: &'a ObjectClient<'a>,
     pub(crate) target: &'a Target,
@@ -92,13 +92,12 @@ impl Writer<'_> {
     }
 
     async fn send(&self, call: Call) -> Result<Arc<Live>, ApiError> {
-        self.client
-            .object(if self.is_dry_run {
-                call.dry_run()
-            } else {
-                call
-            })
-            .await
+        let call = if self.is_dry_run {
+            call.dry_run()
+        } else {
+            call
+        };
+        self.client.object(call).await
     }
 
     fn post(&self, body: &Value) -> Call {
@@ -123,12 +122,12 @@ impl Writer<'_> {
         // Our label would count as labels of its own, so it follows. The stamp is there from the
         // start.
         let label = body["metadata"]["labels"][OWNER_LABEL].take();
-        body["metadata"]
-            .as_object_mut()
-            .and_then(|metadata| metadata.remove("labels"));
+        if let Some(metadata) = body["metadata"].as_object_mut() {
+            metadata.remove("labels");
+        }
         let made = self.create_whole(body).await?;
         let patch = json!({"metadata": {"uid": made.live.uid, "labels": {OWNER_LABEL: label}}});
-        // If that fails, the next survey finds the label missing.
+        // If that fails, the next pass finds the label missing.
         let live = self
             .send(Call::merge(&self.path(), &patch))
             .await
@@ -142,7 +141,7 @@ impl Writer<'_> {
         match self.send(Call::apply(&self.path(), &guarded)).await {
             Err(error) if is_inexpressible(&error) => {
                 let made = self.send(self.post(&body)).await?;
-                Ok(self.own(&body, made, None).await)
+                Ok(self.record_fields(&body, made, None).await)
             }
             other => other.map(StoredObject::whole),
         }
@@ -195,7 +194,7 @@ impl Writer<'_> {
             }
             // What the server will not let go must not keep the rest from being removed, or
             // applied.
-            if let Some(milder) = self.spare_one(plain, &cleaned).await? {
+            if let Some(milder) = self.keep_refused_field(plain, &cleaned).await? {
                 return self.rewrite(body, live, &milder).await;
             }
         }
@@ -220,7 +219,7 @@ impl Writer<'_> {
         }
     }
 
-    /// The sweep that the server takes, with the fewest further removals that the first fitting
+    /// The cleanup that the server takes, with the fewest further removals that the first fitting
     /// guess allows.
     async fn remove_obstacles(
         &self,
@@ -241,7 +240,7 @@ impl Writer<'_> {
             };
             let wider = clean_up(guess);
             if wider.object != last && self.is_accepted(plain.live, &wider).await? {
-                return self.spare_all_but_obstacles(guess, wider).await;
+                return self.narrow_to_obstacles(guess, wider).await;
             }
             last = wider.object;
         }
@@ -260,8 +259,8 @@ impl Writer<'_> {
         }
     }
 
-    /// The sweep without the one removal that the server refuses, if it is one.
-    async fn spare_one(
+    /// The cleanup without the one removal that the server refuses, if it is one.
+    async fn keep_refused_field(
         &self,
         whole: Cleanup<'_>,
         refused: &Cleaned,
@@ -269,12 +268,12 @@ impl Writer<'_> {
         let suspects = refused.removals.iter().filter(|removal| {
             matches!(removal.why, RemovalReason::Added(_) | RemovalReason::Shared)
         });
-        for suspect in suspects
-            .take(MAX_DRY_RUNS)
-            .filter(|_| refused.removals.len() > 1)
-        {
+        if refused.removals.len() <= 1 {
+            return Ok(None);
+        }
+        for suspect in suspects.take(MAX_DRY_RUNS) {
             let milder = clean_up(Cleanup {
-                spared: std::slice::from_ref(&suspect.path),
+                kept: std::slice::from_ref(&suspect.path),
                 ..whole
             });
             if self.is_accepted(whole.live, &milder).await? {
@@ -286,7 +285,7 @@ impl Writer<'_> {
 
     /// Puts back each of the guessed obstacles that turns out to be none. None if there are too
     /// many to try.
-    async fn spare_all_but_obstacles(
+    async fn narrow_to_obstacles(
         &self,
         guess: Cleanup<'_>,
         mut accepted: Cleaned,
@@ -299,17 +298,17 @@ impl Writer<'_> {
         if suspects.len() > MAX_DRY_RUNS {
             return Ok(None);
         }
-        let mut spared = Vec::new();
+        let mut not_obstacles = Vec::new();
         for suspect in suspects {
-            spared.push(suspect);
+            not_obstacles.push(suspect);
             let milder = clean_up(Cleanup {
-                spared: &spared,
+                not_obstacles: &not_obstacles,
                 ..guess
             });
             if self.is_accepted(guess.live, &milder).await? {
                 accepted = milder;
             } else {
-                spared.pop();
+                not_obstacles.pop();
             }
         }
         Ok(Some(accepted))
@@ -381,7 +380,7 @@ impl Writer<'_> {
         } else {
             self.fresh_copy(&body, live).await
         };
-        Ok(self.own(&body, written, fresh.as_ref()).await)
+        Ok(self.record_fields(&body, written, fresh.as_ref()).await)
     }
 
     /// What a create would make of `body`, for the sake of the fields that the server would record.
@@ -396,7 +395,12 @@ impl Writer<'_> {
     }
 
     /// Records the fields of `body`, and those on record in `fresh`, as if we had applied them.
-    async fn own(&self, body: &Value, written: Arc<Live>, fresh: Option<&Value>) -> StoredObject {
+    async fn record_fields(
+        &self,
+        body: &Value,
+        written: Arc<Live>,
+        fresh: Option<&Value>,
+    ) -> StoredObject {
         if self.is_dry_run {
             return StoredObject::whole(written);
         }
@@ -406,7 +410,7 @@ impl Writer<'_> {
             match self
                 .send(Call::merge(
                     &self.path(),
-                    &patches::own(&body, &latest.value(), fresh),
+                    &patches::record_as_applied(&body, &latest.value(), fresh),
                 ))
                 .await
             {

@@ -9,7 +9,10 @@ use towline_common::model::{
 use towline_proto::v1::{Bundle, Match, Rule, WorkSpec};
 
 use super::{
-    apply::{drift::differences, examine::desired_object},
+    apply::{
+        drift::differences,
+        manifest::{Scaling, desired_object},
+    },
     health::assess,
     object::{
         fields::{Managers, pointer},
@@ -125,7 +128,11 @@ fn replicas_yield_only_while_an_autoscaler_could_have_set_them() {
             scaler,
             json!({"f:replicas": {}}),
         );
-        desired_object(&plan.targets[0], &found, has_autoscaler)["spec"]["replicas"]
+        desired_object(
+            &plan.targets[0],
+            &found,
+            Scaling::autoscaled_if(has_autoscaler),
+        )["spec"]["replicas"]
             .as_u64()
             .unwrap()
     };
@@ -167,7 +174,7 @@ fn a_placeholder_yields_to_a_controller_and_not_to_a_hand() {
                 other_manager,
                 fields.clone(),
             ),
-            false,
+            Scaling::ByManifest,
         )["spec"]
             .take()
     };
@@ -195,7 +202,7 @@ fn an_ignored_field_follows_its_container_past_an_injected_one() {
     );
     let found = json!({"spec": {"containers": [{"name": "proxy", "image": "p"}, {"name": "app", "image": "7"}]}});
     assert_eq!(
-        desired_object(&plan.targets[0], &found, false)["spec"]["containers"],
+        desired_object(&plan.targets[0], &found, Scaling::ByManifest)["spec"]["containers"],
         json!([{"name": "app", "image": "7"}])
     );
 }
@@ -430,7 +437,8 @@ proptest! {
         let mut metadata = marks(&Stamp { released, ..owner(holder.0, holder.1, holder.2).stamp(&stamped, "n", 1, "h") });
         (metadata["name"], metadata["namespace"]) = ("a".into(), "n".into());
         let live = Live::parse(&json!({"metadata": metadata}).to_string()).unwrap();
-        let (is_held, owner_intent) = (!released && !is_copy, [OwnerIntent::Wants, OwnerIntent::Releases, OwnerIntent::Unsettled, OwnerIntent::NotHere][owner_intent]);
+        let is_held = !released && !is_copy;
+let owner_intent = [OwnerIntent::Wants, OwnerIntent::Releases, OwnerIntent::Unsettled, OwnerIntent::NotHere][owner_intent];
 
         for who in (0..8u8).map(|bits| (bits >> 2, bits >> 1 & 1, bits & 1)) {
             let asker = owner(who.0, who.1, who.2);

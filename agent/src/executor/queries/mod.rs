@@ -1,9 +1,6 @@
 //! Answers the broker's questions. Nothing here changes the cluster, or what the agent holds.
 
-mod apply;
 mod dry_run;
-mod prospect;
-mod prune;
 mod stream;
 
 use prost::Message;

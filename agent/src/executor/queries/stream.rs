@@ -1,4 +1,4 @@
-//! Answers the broker's summons for an errand: fetches the question, and sends the answer back on
+//! Answers the broker's call for a query: fetches the question, and sends the answer back on
 //! the same stream.
 
 use std::sync::Arc;
@@ -40,14 +40,14 @@ async fn exchange(channel: Channel, executor: &Executor, ticket: u64) -> Result<
         Question::decode(question).map_err(|error| Status::data_loss(error.to_string()))?;
     let answering = async {
         for piece in split(executor.answer(question).await.encode_to_vec().into()) {
-            drop(
-                sender
-                    .send(RunErrandRequest {
-                        ticket: 0,
-                        answer: Some(piece),
-                    })
-                    .await,
-            );
+            let message = RunErrandRequest {
+                ticket: 0,
+                answer: Some(piece),
+            };
+            if sender.send(message).await.is_err() {
+                // The stream has ended, which the other arm below reports.
+                break;
+            }
         }
         std::future::pending().await
     };

@@ -115,9 +115,10 @@ impl Reconciler {
             let mut next_pass = requeue_at;
             loop {
                 self.send_queued();
+                let wake_at = next_pass.unwrap_or(rested);
                 tokio::select! {
                     biased;
-                    () = tokio::time::sleep_until(next_pass.unwrap_or(rested)), if next_pass.is_some() => break,
+                    () = tokio::time::sleep_until(wake_at), if next_pass.is_some() => break,
                     Some(joined) = self.requests.running.join_next() => {
                         // A panic aborts the process, and nothing cancels a single request.
                         if let Ok(done) = joined {

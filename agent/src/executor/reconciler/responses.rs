@@ -18,7 +18,7 @@ use crate::{
             write::StoredObject,
         },
         decide::{
-            apply::{examine::examine, step::Action, tolerated::Tolerated},
+            apply::{examine::examine, manifest::Scaling, step::Action, tolerated::Tolerated},
             object::{
                 finding::{Cause, Finding},
                 live::Live,
@@ -316,7 +316,15 @@ fn count_repair(tracked: &mut TrackedObject, manager: String, backoff: Backoff) 
 fn tolerable(request: &ApplyRequest, resource: &Resource, left: &[Drift]) -> Vec<Drift> {
     let is_autoscaled = request.context.is_autoscaled;
     let known = LazyCell::new(|| match &request.live {
-        Some(live) => examine(request.target(), resource, live, is_autoscaled).drift,
+        Some(live) => {
+            examine(
+                request.target(),
+                resource,
+                live,
+                Scaling::autoscaled_if(is_autoscaled),
+            )
+            .drift
+        }
         None => Vec::new(),
     });
     let is_tolerable = |drift: &&Drift| drift.manager.is_empty() || known.contains(drift);

@@ -68,7 +68,7 @@ pub(super) struct SavedWork {
     prune_candidates: Vec<SavedCandidate>,
     #[prost(message, repeated, tag = "6")]
     runs: Vec<JobRun>,
-    /// These five came with format 2.
+    /// Format 1 lacks this and the following fields.
     #[prost(uint32, tag = "7")]
     runs_complete_since: u32,
     #[prost(message, repeated, tag = "8")]
@@ -121,7 +121,7 @@ struct ActiveRevision {
     is_complete: bool,
     #[prost(bool, tag = "6")]
     was_healthy: bool,
-    /// These two came with format 2. The first is an index into `DELIVERY_KINDS`.
+    /// Format 1 lacks these two. The first is an index into `DELIVERY_KINDS`.
     #[prost(uint32, tag = "7")]
     delivery_kind: u32,
     #[prost(uint64, tag = "8")]
@@ -136,6 +136,11 @@ const DELIVERY_KINDS: [DeliveryKind; 6] = [
     DeliveryKind::Found,
     DeliveryKind::EarlyUpgrade,
 ];
+
+fn delivery_index(kind: DeliveryKind) -> u32 {
+    let index = DELIVERY_KINDS.iter().position(|it| *it == kind);
+    index.unwrap_or_default() as u32
+}
 
 #[derive(Message)]
 struct SavedCandidate {
@@ -237,10 +242,7 @@ impl SavedWork {
             wave: active.wave.into(),
             is_complete: active.is_complete,
             was_healthy: active.was_healthy,
-            delivery_kind: (0..)
-                .zip(DELIVERY_KINDS)
-                .find(|(_, kind)| *kind == active.delivery.kind)
-                .map_or(0, |(index, _)| index),
+            delivery_kind: delivery_index(active.delivery.kind),
             delivery_sequence: active.delivery.sequence,
         });
         let prune_candidates =
@@ -272,7 +274,11 @@ impl SavedWork {
             presumed: run.outcome == Outcome::Presumed,
             uid: run.uid.clone(),
             sequence: run.sequence,
-            repeat: (run.repeat != Repeat::AsRepair).then_some(run.repeat == Repeat::Now),
+            repeat: match run.repeat {
+                Repeat::AsRepair => None,
+                Repeat::Never => Some(false),
+                Repeat::Now => Some(true),
+            },
         });
         let settled = progress.settled.iter().map(|(id, settled)| {
             let ObjectId {

@@ -38,7 +38,9 @@ pub(crate) fn take_over(
     api_version: &str,
     existing: Option<Existing>,
 ) -> Option<Vec<Value>> {
-    let (mut entries, mut ours, mut has_taken) = (Vec::new(), json!({}), false);
+    let mut entries = Vec::new();
+    let mut ours = json!({});
+    let mut has_taken = false;
     for mut entry in live["metadata"]["managedFields"]
         .as_array()?
         .iter()

@@ -18,6 +18,7 @@ use crate::executor::decide::{
     plan::Target,
 };
 
+/// Why a field of the live object is to go.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum RemovalReason {
     /// We alone own it, so an apply removes it.
@@ -33,7 +34,7 @@ pub(crate) enum RemovalReason {
     Obstacle,
 }
 
-/// Something of the live object's that the swept one lacks.
+/// Something of the live object's that the cleaned one lacks.
 pub(crate) struct RemovedField {
     /// With the indexes of the live object's lists.
     pub(crate) path: Path,
@@ -42,6 +43,7 @@ pub(crate) struct RemovedField {
     pub(crate) why: RemovalReason,
 }
 
+/// The object as it should be, and what it has lost on the way.
 pub(crate) struct Cleaned {
     pub(crate) object: Value,
     pub(crate) removals: Vec<RemovedField>,
@@ -55,7 +57,7 @@ impl Cleaned {
     }
 }
 
-/// What one sweep goes by.
+/// What one cleanup goes by.
 #[derive(Clone, Copy)]
 pub(crate) struct Cleanup<'a> {
     pub(crate) target: &'a Target,
@@ -64,8 +66,10 @@ pub(crate) struct Cleanup<'a> {
     /// The manifest that the object was last given, if that was another and is known.
     pub(crate) former: Option<&'a Value>,
     pub(crate) obstacles: Option<&'a Obstacles>,
-    /// With `obstacles`, what is none after all. Without, what stays whatever speaks against it.
-    pub(crate) spared: &'a [Path],
+    /// What `obstacles` covers, and has turned out to be none.
+    pub(crate) not_obstacles: &'a [Path],
+    /// What stays whatever speaks against it.
+    pub(crate) kept: &'a [Path],
 }
 
 impl<'a> Cleanup<'a> {
@@ -76,28 +80,30 @@ impl<'a> Cleanup<'a> {
             live,
             former: None,
             obstacles: None,
-            spared: &[],
+            not_obstacles: &[],
+            kept: &[],
         }
     }
 }
 
-pub(crate) fn clean_up(
-    Cleanup {
+pub(crate) fn clean_up(cleanup: Cleanup<'_>) -> Cleaned {
+    let Cleanup {
         target,
         manifest,
         live,
         former,
         obstacles,
-        spared,
-    }: Cleanup<'_>,
-) -> Cleaned {
+        not_obstacles,
+        kept,
+    } = cleanup;
     let managers = Managers::of(live);
     let policy = target.settings.policy;
     let mut walk = Walk {
         target,
         manifest,
         obstacles,
-        spared,
+        not_obstacles,
+        kept,
         is_shared: policy.existing == Some(Existing::Merge)
             || policy.update == Some(Update::ApplyUnforced),
         is_untracked: managers.ours.is_none()
@@ -167,11 +173,13 @@ impl<'a> Node<'a> {
     }
 }
 
+/// Goes through a live object beside its manifest.
 struct Walk<'a> {
     target: &'a Target,
     manifest: &'a Value,
     obstacles: Option<&'a Obstacles>,
-    spared: &'a [Path],
+    not_obstacles: &'a [Path],
+    kept: &'a [Path],
     /// The Work's policy leaves other tools' fields alone.
     is_shared: bool,
     /// The record of managers has been wiped, so nothing says who added what.
@@ -202,7 +210,7 @@ impl<'a> Walk<'a> {
 
     /// Returns what stays of the value.
     fn remove(&mut self, node: &Node<'_>, why: RemovalReason) -> Option<Value> {
-        if self.obstacles.is_none() && self.spared.contains(&self.path) {
+        if self.kept.contains(&self.path) {
             return Some(node.live.clone());
         }
         self.removals.push(RemovedField {
@@ -218,10 +226,11 @@ impl<'a> Walk<'a> {
         let merged = self.merge_values(wanted, node);
         // An apply that takes the last thing out of a map or a list takes that away too.
         if is_leaf(wanted) || wanted.as_array().is_some_and(Vec::is_empty) {
-            let dropped = self.removals[earlier..]
-                .iter_mut()
-                .filter(|removal| removal.why == RemovalReason::Dropped);
-            dropped.for_each(|removal| removal.why = RemovalReason::Shared);
+            for removal in &mut self.removals[earlier..] {
+                if removal.why == RemovalReason::Dropped {
+                    removal.why = RemovalReason::Shared;
+                }
+            }
         }
         merged
     }
@@ -306,7 +315,7 @@ impl<'a> Walk<'a> {
         let mut last_match = None;
         let mut is_disordered = false;
         for (index, item) in live.iter().enumerate() {
-            // Where the manifest leaves a key to its default, the item that we wrote is the twin.
+            // Where the manifest leaves a key to its default, the item that we wrote is the match.
             let is_ours = |item| node.managers.below(&keys.element(item)).ours.is_some();
             let is_match = |at: &usize| {
                 let fits = |item: &&Value| keys.is_same_item(&wanted[*at], item);
@@ -477,9 +486,9 @@ impl<'a> Walk<'a> {
                 || !is_judged)
     }
 
-    /// One that is spared as an obstacle is then judged as any other.
+    /// One that is found to be no obstacle is then judged as any other.
     fn may_be_obstacle(&self) -> bool {
-        !self.takes_any_key() && !self.spared.contains(&self.path)
+        !self.takes_any_key() && !self.not_obstacles.contains(&self.path)
     }
 
     /// Labels, annotations and the like, and the keys of a ConfigMap or a Secret.

@@ -134,7 +134,7 @@ impl Walk {
             }
             Some(keys) => keys,
         };
-        // Where a key is repeated, each item has a twin of its own.
+        // Where a key is repeated, each item has a match of its own.
         let mut unmet: VecDeque<_> = live.iter().collect();
         for (index, item) in wanted.iter().enumerate() {
             let matching = unmet

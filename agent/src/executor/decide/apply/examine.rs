@@ -5,7 +5,7 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use serde_json::Value;
 use towline_common::model::{
-    manifest::{OWNER_ANNOTATION, masking, secret},
+    manifest::{OWNER_ANNOTATION, items, masking, secret},
     states::ObjectState,
     text::{clip, quote, some_of},
 };
@@ -13,8 +13,8 @@ use towline_proto::v1::{Drift, Replicas};
 
 use super::{
     cleanup::{Cleanup, RemovalReason, clean_up},
-    drift::{Difference, differences, quantities},
-    yielding::yields,
+    drift::{Difference, differences},
+    manifest::{REPLICAS, Scaling, can_be_autoscaled, desired_object},
 };
 use crate::{
     executor::decide::{
@@ -23,18 +23,17 @@ use crate::{
             pods::{has_old_pods, pod_selector},
         },
         object::{
-            fields::{Manager, Managers, keep_live, parse_pointer, pointer},
+            fields::{Manager, Managers, parse_pointer, pointer},
             finding::Finding,
             kinds::runs_to_completion,
             live::Live,
-            managers::{is_autoscaler, is_catch_all, is_manual_tool_or_installer},
+            managers::{is_catch_all, is_manual_tool_or_installer},
         },
         plan::{Target, hooks::Role},
     },
     member::Resource,
 };
 
-const REPLICAS: &str = "/spec/replicas";
 /// The reason of a Job that is Healthy without having run.
 pub(crate) const JOB_SUSPENDED: &str = "JobSuspended";
 
@@ -57,67 +56,6 @@ pub(crate) struct Examination {
     pub(crate) may_wait_by_design: bool,
 }
 
-/// The manifest as it is to be applied over `live`, with the fields that are not ours to change
-/// left as they are.
-pub(crate) fn desired_object(target: &Target, live: &Value, is_autoscaled: bool) -> Value {
-    let (mut manifest, managers) = (target.manifest(), Managers::of(live));
-    for ignored in &target.settings.ignore_fields {
-        keep_live(&mut manifest, Some(live), &parse_pointer(ignored));
-    }
-    if !managers.others.is_empty() {
-        // Our own share is left out here, as carrying a controller's value once makes the field
-        // ours too.
-        let theirs = differences(
-            &manifest,
-            live,
-            &Managers {
-                ours: None,
-                patched: None,
-                others: managers.others.clone(),
-            },
-        );
-        let yielded: Vec<_> = theirs
-            .into_iter()
-            .filter(|difference| yields(&target.id, &manifest, live, difference))
-            .collect();
-        yielded
-            .iter()
-            .for_each(|difference| keep_live(&mut manifest, Some(live), &difference.path));
-    }
-    let scalers = managers.below("f:spec").below("f:replicas");
-    let keeps_replicas = match manifest
-        .pointer(REPLICAS)
-        .filter(|replicas| !replicas.is_null())
-    {
-        // Letting go of a field that only we hold would reset it to 1.
-        None => scalers.ours.is_some(),
-        Some(wanted) => {
-            is_autoscaled && can_be_autoscaled(wanted, live, &scalers)
-                || scalers
-                    .others
-                    .iter()
-                    .any(|scaler| is_autoscaler(scaler.name))
-        }
-    };
-    if keeps_replicas && live.pointer(REPLICAS).is_some() {
-        keep_live(&mut manifest, Some(live), &parse_pointer(REPLICAS));
-    }
-    manifest
-}
-
-/// The managers whose fields an apply of the manifest would change, each with the field.
-pub(crate) fn conflicting_managers(manifest: &Value, live: &Value) -> Vec<(String, String)> {
-    let theirs = Managers {
-        ours: None,
-        patched: None,
-        ..Managers::of(live)
-    };
-    let changed = differences(manifest, live, &theirs).into_iter();
-    changed
-        .filter_map(|difference| Some((difference.manager?, pointer(&difference.path))))
-        .collect()
-}
-
 /// Whether somebody else has put a stamp of ours there, as `kubectl rollout undo` does with an
 /// earlier one.
 pub(crate) fn has_copied_stamp(live: &Value) -> bool {
@@ -132,59 +70,20 @@ pub(crate) fn has_copied_stamp(live: &Value) -> bool {
             .any(|writer| !is_catch_all(writer.name))
 }
 
-/// A volume cannot shrink, so a rollback leaves a claim as large as the failed revision made it.
-pub(crate) fn keep_claim_size(manifest: &mut Value, live: &Value) {
-    const SIZE: &str = "/spec/resources/requests/storage";
-    let path = parse_pointer(SIZE);
-    let sizes = manifest
-        .pointer(SIZE)
-        .zip(live.pointer(SIZE))
-        .and_then(|(wanted, live)| quantities(&path, wanted, live));
-    if sizes.is_some_and(|(wanted, live)| live > wanted) {
-        keep_live(manifest, Some(live), &path);
-    }
-}
-
-/// A HorizontalPodAutoscaler leaves zero alone, in either direction. KEDA, which works through one,
-/// does not.
-fn can_be_autoscaled(wanted: &Value, live: &Value, scalers: &Managers<'_>) -> bool {
-    *wanted != 0 && live["spec"]["replicas"] != 0
-        || scalers
-            .others
-            .iter()
-            .any(|scaler| scaler.name.contains("keda"))
-}
-
 pub(crate) fn examine(
     target: &Target,
     resource: &Resource,
     live: &Live,
-    is_autoscaled: bool,
+    scaling: Scaling,
 ) -> Examination {
     let mut object = live.value();
-    let (drift, is_scaled) = if target.is_observed() {
-        Default::default()
+    let Differences { drift, is_scaled } = if target.is_observed() {
+        Differences::default()
     } else {
-        compare(target, &object, is_autoscaled)
+        compare(target, &object, scaling)
     };
     let added_keys = added_keys(target, &object);
-    if let Some(fields) = object.as_object_mut() {
-        // The items of a list come without these.
-        fields.insert("apiVersion".into(), resource.api_version.as_str().into());
-        fields.insert("kind".into(), resource.kind.as_str().into());
-    }
-    // The manifest names its secret fields too, in case the live object has lost that annotation.
-    masking::mask(
-        &mut object,
-        &mut if target.holds_secrets {
-            target.manifest()
-        } else {
-            Value::Null
-        },
-    );
-    if secret::redact(&mut object) {
-        object["data"].take();
-    }
+    prepare_for_health(target, resource, &mut object);
     let (health, replicas) = health::assess(
         &target.id,
         &object,
@@ -192,27 +91,16 @@ pub(crate) fn examine(
         target.settings.health.as_deref(),
     );
     let health = as_intended(target, &object, health);
-    let owners = object["metadata"]["ownerReferences"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|_| !target.is_observed());
-    let declared = || target.manifest()["metadata"]["ownerReferences"].take();
-    let warnings = owners
-        .filter(|owner| {
-            !declared()
-                .as_array()
-                .is_some_and(|declared| declared.contains(owner))
-        })
-        .take(4)
-        .map(|owner| {
-            let text = |key: &str| clip(owner[key].as_str().unwrap_or_default(), 320);
-            format!(
-                "it has an ownerReference to {}/{}, and is deleted if that is",
-                text("kind"),
-                text("name")
-            )
-        });
+    let mut warnings = owner_warnings(target, &object);
+    warnings.extend(added_keys);
+    let pod_selector = match health.state {
+        ObjectState::Healthy => None,
+        _ => pod_selector(&target.id, &object),
+    };
+    let has_pods = match replicas {
+        Some(replicas) => replicas.desired > 0,
+        None => target.id.is("", "Pod") && object["status"]["phase"] == "Running",
+    };
     Examination {
         feedback: target
             .settings
@@ -220,21 +108,56 @@ pub(crate) fn examine(
             .iter()
             .filter_map(|(name, probe)| Some((name.clone(), probe.read(&object)?)))
             .collect(),
-        pod_selector: (health.state != ObjectState::Healthy)
-            .then(|| pod_selector(&target.id, &object))
-            .flatten(),
+        pod_selector,
         may_wait_by_design: may_wait_by_design(&health, &object) && !target.has_health_rule(),
-        warnings: warnings.chain(added_keys).collect(),
+        warnings,
         has_old_pods: has_old_pods(&target.id, &object),
-        has_pods: replicas.map_or(
-            target.id.is("", "Pod") && object["status"]["phase"] == "Running",
-            |it| it.desired > 0,
-        ),
+        has_pods,
         drift,
         is_scaled,
         health,
         replicas,
     }
+}
+
+/// Health rules and feedback may quote the object, so its secrets are taken out first.
+fn prepare_for_health(target: &Target, resource: &Resource, object: &mut Value) {
+    if let Some(fields) = object.as_object_mut() {
+        // The items of a list come without these.
+        fields.insert("apiVersion".into(), resource.api_version.as_str().into());
+        fields.insert("kind".into(), resource.kind.as_str().into());
+    }
+    // The manifest names its secret fields too, in case the live object has lost that annotation.
+    let mut manifest = if target.holds_secrets {
+        target.manifest()
+    } else {
+        Value::Null
+    };
+    masking::mask(object, &mut manifest);
+    if secret::redact(object) {
+        object["data"].take();
+    }
+}
+
+/// A warning for each ownerReference that the manifest lacks.
+fn owner_warnings(target: &Target, object: &Value) -> Vec<String> {
+    if target.is_observed() {
+        return Vec::new();
+    }
+    let manifest = LazyCell::new(|| target.manifest());
+    let is_added = |owner: &&Value| {
+        !items(&manifest["metadata"]["ownerReferences"]).any(|declared| declared == *owner)
+    };
+    let warning = |owner: &Value| {
+        let text = |key: &str| clip(owner[key].as_str().unwrap_or_default(), 320);
+        format!(
+            "it has an ownerReference to {}/{}, and is deleted if that is",
+            text("kind"),
+            text("name")
+        )
+    };
+    let added = items(&object["metadata"]["ownerReferences"]).filter(is_added);
+    added.take(4).map(warning).collect()
 }
 
 /// Corrects an object's health by what its Work means it to be.
@@ -285,7 +208,7 @@ fn added_keys(target: &Target, live: &Value) -> Vec<String> {
         .others
         .iter()
         .filter(|it| is_manual_tool_or_installer(it.name) && !is_catch_all(it.name));
-    let manifest = LazyCell::new(|| desired_object(target, live, false));
+    let manifest = LazyCell::new(|| desired_object(target, live, Scaling::ByManifest));
     let warning = |tool: &Manager<'_>| {
         let added = ["data", "binaryData"].into_iter().flat_map(|field| {
             let held = tool.fields[format!("f:{field}")]
@@ -342,17 +265,19 @@ fn surplus(
     drifted.collect()
 }
 
-fn compare(target: &Target, live: &Value, is_autoscaled: bool) -> (Vec<Drift>, bool) {
-    let (manifest, managers) = (
-        desired_object(target, live, is_autoscaled),
-        Managers::of(live),
-    );
+#[derive(Default)]
+struct Differences {
+    drift: Vec<Drift>,
+    is_scaled: bool,
+}
+
+fn compare(target: &Target, live: &Value, scaling: Scaling) -> Differences {
+    let manifest = desired_object(target, live, scaling);
+    let managers = Managers::of(live);
     let mut found = differences(&manifest, live, &managers);
     found.extend(surplus(target, &manifest, live, &managers));
-    let (wanted, actual) = (
-        manifest.pointer(REPLICAS).and_then(Value::as_u64),
-        live.pointer(REPLICAS).and_then(Value::as_u64),
-    );
+    let wanted = manifest.pointer(REPLICAS).and_then(Value::as_u64);
+    let actual = live.pointer(REPLICAS).and_then(Value::as_u64);
     let is_off = wanted
         .zip(actual)
         .is_some_and(|(wanted, actual)| wanted != actual);
@@ -383,8 +308,8 @@ fn compare(target: &Target, live: &Value, is_autoscaled: bool) -> (Vec<Drift>, b
         live,
         &managers.below("f:spec").below("f:replicas"),
     );
-    (
-        found.into_iter().map(report).collect(),
-        could_be_autoscaled && (is_off || is_autoscaled),
-    )
+    Differences {
+        drift: found.into_iter().map(report).collect(),
+        is_scaled: could_be_autoscaled && (is_off || scaling == Scaling::ByAutoscaler),
+    }
 }

@@ -104,11 +104,13 @@ impl Delivery {
             return Some(DeliveryKind::Install);
         }
         let is_whole = count(InstallSign::Current) + count(InstallSign::Unreadable) == signs.len();
-        Some(match () {
-            () if is_whole && self.sequence != 0 => DeliveryKind::Found,
-            () if is_rollback => DeliveryKind::Rollback,
-            () => DeliveryKind::Upgrade,
-        })
+        if is_whole && self.sequence != 0 {
+            Some(DeliveryKind::Found)
+        } else if is_rollback {
+            Some(DeliveryKind::Rollback)
+        } else {
+            Some(DeliveryKind::Upgrade)
+        }
     }
 }
 

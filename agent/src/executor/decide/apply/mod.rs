@@ -6,6 +6,7 @@ pub(crate) mod defaults;
 pub(crate) mod drift;
 pub(crate) mod examine;
 pub(crate) mod install;
+pub(crate) mod manifest;
 pub(crate) mod namespaces;
 pub(crate) mod obstacles;
 pub(crate) mod patches;

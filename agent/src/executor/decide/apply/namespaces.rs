@@ -9,7 +9,7 @@ use towline_common::{
     model::{crypto::sha256, text::quote},
 };
 
-use super::examine::desired_object;
+use super::manifest::{Scaling, desired_object};
 use crate::{
     executor::decide::{object::live::Live, plan::Target},
     work::WorkKey,
@@ -87,12 +87,13 @@ pub(crate) fn dispute(
                 && (!has_held || *value == live["metadata"][field][key])
         };
         let (field, key) = unmet(manifest, live).find(is_disputed)?;
-        let other_manager = match other.workspace == work.workspace {
-            true => format!("Work {:?}", other.name),
-            false => format!("a Work of workspace {:?}", other.workspace),
+        let other_work = if other.workspace == work.workspace {
+            format!("Work {:?}", other.name)
+        } else {
+            format!("a Work of workspace {:?}", other.workspace)
         };
         Some(format!(
-            "{other_manager} gives the {} {} another value; make the two agree",
+            "{other_work} gives the {} {} another value; make the two agree",
             field.trim_end_matches('s'),
             quote(key)
         ))
@@ -125,5 +126,9 @@ pub(crate) fn needs_labels(target: &Target, live: &Live, work: &WorkKey) -> bool
         return false;
     }
     let object = live.value();
-    is_mislabelled(&desired_object(target, &object, false), &object, work)
+    is_mislabelled(
+        &desired_object(target, &object, Scaling::ByManifest),
+        &object,
+        work,
+    )
 }

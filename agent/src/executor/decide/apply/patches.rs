@@ -10,7 +10,7 @@ use super::{
 };
 use crate::executor::decide::object::fields::{Managers, pointer, unite};
 
-/// Turns exactly this version of the object into the swept one.
+/// Turns exactly this version of the object into the cleaned one.
 pub(crate) fn rewrite(live: &Value, cleaned: &Cleaned) -> Value {
     let mut patch = changes(live, &cleaned.object);
     // A default that comes back would otherwise still count as added by whoever had it.
@@ -19,10 +19,9 @@ pub(crate) fn rewrite(live: &Value, cleaned: &Cleaned) -> Value {
             .iter_mut()
             .filter(|entry| entry["subresource"] != "status")
         {
-            cleaned
-                .removals
-                .iter()
-                .for_each(|removal| disown(&mut entry["fieldsV1"], &removal.elements));
+            for removal in &cleaned.removals {
+                disown(&mut entry["fieldsV1"], &removal.elements);
+            }
         }
         patch["metadata"]["managedFields"] = entries.into();
     }
@@ -73,7 +72,7 @@ pub(crate) fn has_our_record(live: &Value) -> bool {
 /// Records `manifest`, which has just been written by other means, as if we had applied it.
 ///
 /// `fresh` is a newly created copy, whose record stands in for one that `live` has lost.
-pub(crate) fn own(manifest: &Value, live: &Value, fresh: Option<&Value>) -> Value {
+pub(crate) fn record_as_applied(manifest: &Value, live: &Value, fresh: Option<&Value>) -> Value {
     let mut entries = live["metadata"]["managedFields"]
         .as_array()
         .cloned()
@@ -113,7 +112,8 @@ pub(crate) fn own(manifest: &Value, live: &Value, fresh: Option<&Value>) -> Valu
         );
     }
     entries.push(applied_entry(&manifest["apiVersion"], ours));
-    json!({"metadata": {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}})
+    let version = &live["metadata"]["resourceVersion"];
+    json!({"metadata": {"resourceVersion": version, "managedFields": entries}})
 }
 
 pub(crate) fn applied_entry(api_version: &Value, fields: Value) -> Value {

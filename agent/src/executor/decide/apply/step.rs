@@ -28,6 +28,7 @@ use crate::executor::decide::{
 /// The reason of an object that shows the broker's store to have gone back in time.
 pub(crate) const RELEASED_LATER: &str = "ReleasedLater";
 
+/// One request for an object that a Work wants.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Action {
     /// Reads an object that no watch shows.
@@ -110,6 +111,7 @@ pub(crate) enum Hold {
     Delivery,
 }
 
+/// Whether an object is on the cluster, and whose it is.
 pub(crate) enum Presence<'a> {
     /// Our watch does not show it, but that shows only what has our label.
     Unseen,
@@ -122,6 +124,7 @@ pub(crate) enum Presence<'a> {
     },
 }
 
+/// All that one object's next step follows from.
 pub(crate) struct Situation<'a> {
     pub(crate) target: &'a Target,
     pub(crate) presence: Presence<'a>,
@@ -145,7 +148,7 @@ pub(crate) struct Situation<'a> {
 
 pub(crate) fn next(situation: &Situation<'_>) -> Step {
     let held = |reason, message| Step::Stuck(Finding::new(ObjectState::Pending, reason, message));
-    match (wanted(situation), situation.hold) {
+    match (step_unless_held(situation), situation.hold) {
         (Step::Act(action, _), Some(Hold::Suspended)) if action.writes() => {
             match &situation.presence {
                 Presence::Present {
@@ -259,7 +262,8 @@ fn job_that_has_run(situation: &Situation<'_>) -> Option<Step> {
     }
 }
 
-fn wanted(situation: &Situation<'_>) -> Step {
+/// The step that the object needs, whatever holds its Work.
+fn step_unless_held(situation: &Situation<'_>) -> Step {
     let Situation {
         target,
         was_applied,
@@ -304,9 +308,29 @@ fn wanted(situation: &Situation<'_>) -> Step {
             format!("it is being deleted{waits}"),
         ));
     }
+    step_for_present(situation, live, *stamp, ownership, examination)
+}
+
+/// For an object that is there, and is not being deleted.
+fn step_for_present(
+    situation: &Situation<'_>,
+    live: &Live,
+    stamp: Option<&Stamp>,
+    ownership: &Ownership,
+    examination: &Examination,
+) -> Step {
+    let Situation {
+        target,
+        was_applied,
+        ..
+    } = *situation;
+    let only_reports = target.settings.policy.drift == Some(Drift::Report);
     let healthy = || Step::Done(examination.health.clone());
     let creates_only = target.creates_only();
     let is_current = stamp.is_some_and(|stamp| stamp.hash == target.hash);
+    // A wiped stamp is drift, and no revision that has yet to be applied.
+    let is_outdated = !is_current && (stamp.is_some() || !only_reports);
+    let needs_repair = situation.has_drifted && !only_reports;
     let action = match ownership {
         _ if target.is_observed() => return healthy(),
         Ownership::Use
@@ -349,13 +373,7 @@ fn wanted(situation: &Situation<'_>) -> Step {
         Ownership::Ours if is_current && !creates_only && is_rerun(situation, live) => {
             return Step::Act(Action::Rerun, Purpose::Change);
         }
-        Ownership::Ours
-            if !creates_only
-                && (!is_current && (stamp.is_some() || !only_reports)
-                    || situation.has_drifted && !only_reports) =>
-        {
-            Action::Apply
-        }
+        Ownership::Ours if !creates_only && (is_outdated || needs_repair) => Action::Apply,
         Ownership::Ours
             if stamp.is_none() || live.label.as_ref() != stamp.map(|stamp| &stamp.broker) =>
         {

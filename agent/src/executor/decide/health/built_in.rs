@@ -6,12 +6,13 @@ use towline_proto::v1::Replicas;
 
 use super::{
     pods::pod_problem,
-    status::{condition, condition_is, failed, number, progressing, reason_and_message, text},
+    status::{condition, condition_is, explanation, failed, number, progressing, text},
 };
 use crate::executor::decide::object::finding::Finding;
 
 pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) -> Finding {
-    let (spec, status) = (&object["spec"], &object["status"]);
+    let spec = &object["spec"];
+    let status = &object["status"];
     let unless = |is_fine: bool, reason: &'static str, message: &str| {
         if is_fine {
             Finding::HEALTHY
@@ -24,7 +25,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) 
         .is_some_and(|addresses| !addresses.is_empty());
     let requires = |kind: &str| match condition(object, kind) {
         Some(condition) if condition["status"] == "True" => Finding::HEALTHY,
-        Some(condition) => progressing(reason_and_message(condition, &format!("Not{kind}"))),
+        Some(condition) => progressing(explanation(condition, &format!("Not{kind}"))),
         None => Finding::progressing(format!("Not{kind}"), format!("it is not yet {kind}")),
     };
     if let Some(replicas) = replicas {
@@ -59,7 +60,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) 
         ),
         ("apiextensions.k8s.io", _) => condition_is(object, "NamesAccepted", "False").map_or_else(
             || requires("Established"),
-            |names| failed(reason_and_message(names, "NamesNotAccepted")),
+            |names| failed(explanation(names, "NamesNotAccepted")),
         ),
         ("apiregistration.k8s.io", _) => requires("Available"),
         ("", "Node") => requires("Ready"),
@@ -72,7 +73,8 @@ pub(super) fn replicas(id: &ObjectId, object: &Value) -> Option<Replicas> {
     let desired = object["spec"]["replicas"]
         .as_u64()
         .map_or(1, |_| number(&object["spec"]["replicas"]));
-    let (ready, available) = (count("readyReplicas"), count("availableReplicas"));
+    let ready = count("readyReplicas");
+    let available = count("availableReplicas");
     match (id.group.as_str(), id.kind.as_str()) {
         ("apps", "Deployment" | "StatefulSet") => Some(Replicas {
             desired,
@@ -124,7 +126,8 @@ fn workload(
         ..
     }: Replicas,
 ) -> Finding {
-    let (spec, status) = (&object["spec"], &object["status"]);
+    let spec = &object["spec"];
+    let status = &object["status"];
     let strategy = &spec["updateStrategy"];
     // Pods below a partition, or under OnDelete, are meant to stay as they are.
     let to_update = if strategy["type"] == "OnDelete" {
@@ -145,10 +148,10 @@ fn workload(
         _ if let Some(stuck) = condition(object, "Progressing")
             .filter(|condition| condition["reason"] == "ProgressDeadlineExceeded") =>
         {
-            failed(reason_and_message(stuck, ""))
+            failed(explanation(stuck, ""))
         }
         _ if let Some(failure) = condition_is(object, "ReplicaFailure", "True") => {
-            progressing(reason_and_message(failure, "ReplicaFailure"))
+            progressing(explanation(failure, "ReplicaFailure"))
         }
         _ if updated < to_update => rolling(format!("{updated} of {desired} replicas are updated")),
         old @ 1.. => rolling(format!("{old} old replicas are still running")),
@@ -162,7 +165,7 @@ fn job(object: &Value) -> Finding {
         condition_is(object, "Failed", "True"),
     ) {
         (Some(_), _) => Finding::HEALTHY,
-        (_, Some(failure)) => failed(reason_and_message(failure, "JobFailed")),
+        (_, Some(failure)) => failed(explanation(failure, "JobFailed")),
         _ if object["spec"]["suspend"] == true => {
             Finding::new(ObjectState::Healthy, "JobSuspended", "it is suspended")
         }
@@ -174,13 +177,12 @@ fn pod(object: &Value) -> Finding {
     match text(&object["status"]["phase"]) {
         "Succeeded" => Finding::HEALTHY,
         "Failed" => failed(
-            pod_problem(object)
-                .unwrap_or_else(|| reason_and_message(&object["status"], "PodFailed")),
+            pod_problem(object).unwrap_or_else(|| explanation(&object["status"], "PodFailed")),
         ),
         _ if condition_is(object, "Ready", "True").is_some() => Finding::HEALTHY,
-        _ => progressing(
-            pod_problem(object)
-                .unwrap_or_else(|| ("NotReady".into(), "it is not yet ready".into())),
-        ),
+        _ => match pod_problem(object) {
+            Some(why) => progressing(why),
+            None => Finding::progressing("NotReady", "it is not yet ready"),
+        },
     }
 }

@@ -33,11 +33,15 @@ pub(crate) fn assess(
     // seen none.
     let must_observe = replicas.is_some() || id.is("policy", "PodDisruptionBudget");
     let is_old = is_behind(object, observed) || must_observe && observed.is_null();
-    let by_kind = || match is_custom(&id.group) {
-        // A suspended one waits by design, although its controller may never look at it.
-        true => custom::assess(id, object, has_status),
-        false if is_old => not_observed(),
-        false => built_in::assess(id, object, replicas),
+    let by_kind = || {
+        if is_custom(&id.group) {
+            // A suspended one waits by design, although its controller may never look at it.
+            custom::assess(id, object, has_status)
+        } else if is_old {
+            not_observed()
+        } else {
+            built_in::assess(id, object, replicas)
+        }
     };
     let finding = match check {
         Some(check) if !is_old => by_expression(check, object).unwrap_or_else(by_kind),

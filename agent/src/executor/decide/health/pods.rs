@@ -1,41 +1,13 @@
 //! What a workload or a pod says of its pods and containers.
 
 use serde_json::Value;
-use towline_common::model::{manifest::ObjectId, selector};
+use towline_common::model::{
+    manifest::{ObjectId, items},
+    selector,
+};
 use towline_proto::v1::{LabelRequirement, LabelSelector};
 
-use super::status::{condition_is, number, reason_and_message, text};
-
-/// Why a pod is not running, unless it is only starting.
-pub(crate) fn pod_problem(pod: &Value) -> Option<(String, String)> {
-    let mut containers = ["initContainerStatuses", "containerStatuses"]
-        .into_iter()
-        .filter_map(|field| pod["status"][field].as_array())
-        .flatten();
-    let stuck = containers.find_map(|container| {
-        let (name, waiting, ended) = (
-            text(&container["name"]),
-            &container["state"]["waiting"],
-            &container["state"]["terminated"],
-        );
-        match (waiting["reason"].as_str(), ended["exitCode"].as_i64()) {
-            (Some("ContainerCreating" | "PodInitializing"), _) | (None, None | Some(0)) => None,
-            (Some(reason), _) => Some((
-                reason.into(),
-                format!("container {name}: {}", text(&waiting["message"])),
-            )),
-            // A container's last words are its own output, which may hold anything.
-            (None, Some(code)) => Some((
-                reason_and_message(ended, "Error").0,
-                format!("container {name} exited with {code}"),
-            )),
-        }
-    });
-    stuck.or_else(|| {
-        condition_is(pod, "PodScheduled", "False")
-            .map(|unscheduled| reason_and_message(unscheduled, "Unschedulable"))
-    })
-}
+use super::status::{Explanation, condition_is, explanation, number, text};
 
 /// Whether a workload still has pods from an earlier template.
 pub(crate) fn has_old_pods(id: &ObjectId, object: &Value) -> bool {
@@ -79,4 +51,33 @@ pub(crate) fn pod_selector(id: &ObjectId, object: &Value) -> Option<String> {
         match_expressions: expressions.collect(),
     }))
     .filter(|text| !text.is_empty())
+}
+
+/// Why a pod is not running, unless it is only starting.
+pub(super) fn pod_problem(pod: &Value) -> Option<Explanation> {
+    let status = &pod["status"];
+    let mut containers =
+        items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+    containers.find_map(container_problem).or_else(|| {
+        let unscheduled = condition_is(pod, "PodScheduled", "False")?;
+        Some(explanation(unscheduled, "Unschedulable"))
+    })
+}
+
+fn container_problem(container: &Value) -> Option<Explanation> {
+    let name = text(&container["name"]);
+    let waiting = &container["state"]["waiting"];
+    let ended = &container["state"]["terminated"];
+    match (waiting["reason"].as_str(), ended["exitCode"].as_i64()) {
+        (Some("ContainerCreating" | "PodInitializing"), _) | (None, None | Some(0)) => None,
+        (Some(reason), _) => Some(Explanation {
+            reason: reason.into(),
+            message: format!("container {name}: {}", text(&waiting["message"])),
+        }),
+        // A container's last words are its own output, which may hold anything.
+        (None, Some(code)) => Some(Explanation {
+            reason: explanation(ended, "Error").reason,
+            message: format!("container {name} exited with {code}"),
+        }),
+    }
 }

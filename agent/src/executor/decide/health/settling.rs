@@ -26,11 +26,23 @@ pub(crate) struct Crashes {
     /// wrong.
     clock: i64,
     restarts: u64,
-    /// The crashed container that takes longest to prove itself: when it will have, and what
-    /// happened to it.
-    worst: Option<(i64, String)>,
+    /// The crashed container that takes longest to prove itself.
+    worst: Option<Crash>,
     /// A container that is down, though its workload does not say so yet.
     down: Option<String>,
+}
+
+struct Crash {
+    /// When the container will have proved itself, in the cluster's seconds.
+    due: i64,
+    what: String,
+}
+
+/// Tells a new crash from one that has been allowed for.
+#[derive(Clone, Copy, PartialEq)]
+struct KnownCrash {
+    restarts: u64,
+    due: i64,
 }
 
 impl Crashes {
@@ -78,12 +90,10 @@ impl Crashes {
                 .map_or(0, |(to, from)| to - from);
             let proof = (run + run / 10 + MARGIN_SECONDS).min(LONGEST_PROOF_SECONDS);
             let due = started.saturating_add(proof.max(settle.as_secs().cast_signed()));
-            if self.worst.as_ref().is_none_or(|(worst, _)| due > *worst) {
+            if self.worst.as_ref().is_none_or(|worst| due > worst.due) {
                 let after = count(run.max(0), "second");
-                self.worst = Some((
-                    due,
-                    format!("{name} exited with {} after {after}", exit["exitCode"]),
-                ));
+                let what = format!("{name} exited with {} after {after}", exit["exitCode"]);
+                self.worst = Some(Crash { due, what });
             }
         }
     }
@@ -151,9 +161,7 @@ pub(crate) struct Settling {
     /// It has settled once a read of its pods that began at this time or later finds nothing new.
     until: Instant,
     next: SettleStep,
-    /// Tells a new crash from one that has been allowed for: the count of restarts, and the worst's
-    /// due time.
-    known_crash: Option<(u64, i64)>,
+    known_crash: Option<KnownCrash>,
     problem: Option<Finding>,
 }
 
@@ -179,7 +187,7 @@ impl Settling {
 
     /// Once it has settled: the time by which every crash that it has seen was made up for.
     pub(crate) fn forgiven(&self) -> i64 {
-        self.known_crash.map_or(self.forgiven, |(_, due)| due)
+        self.known_crash.map_or(self.forgiven, |crash| crash.due)
     }
 
     pub(crate) fn next(&self) -> &SettleStep {
@@ -226,20 +234,20 @@ impl Settling {
         self.problem = problem.or(self.problem.take());
     }
 
-    fn allow_for(
-        &mut self,
-        Crashes {
+    fn allow_for(&mut self, crashes: Crashes, now: Instant) {
+        let Crashes {
             clock,
             restarts,
             worst,
             ..
-        }: Crashes,
-        now: Instant,
-    ) {
-        let Some((due, what)) = worst.filter(|(due, _)| *due > clock.max(self.forgiven)) else {
+        } = crashes;
+        let Some(Crash { due, what }) = worst.filter(|worst| worst.due > clock.max(self.forgiven))
+        else {
             return;
         };
-        if self.known_crash.replace((restarts, due)) != Some((restarts, due)) {
+        let crash = Some(KnownCrash { restarts, due });
+        if self.known_crash != crash {
+            self.known_crash = crash;
             self.until = self
                 .until
                 .max(now + Duration::from_secs(due.abs_diff(clock)));

@@ -5,7 +5,7 @@ use towline_common::model::manifest::ObjectId;
 
 use super::{
     pods::pod_problem,
-    status::{condition_is, is_behind, text},
+    status::{Explanation, condition_is, is_behind, text},
 };
 use crate::executor::decide::object::finding::Finding;
 
@@ -31,7 +31,8 @@ fn last_at(event: &Value) -> &str {
 /// The trouble that the newest troubled pod's status shows.
 pub(crate) fn in_pods(workload: &Value, pods: &[Value]) -> Option<Finding> {
     let with_problems = pods.iter().filter_map(|pod| Some((pod, pod_problem(pod)?)));
-    let (pod, (reason, message)) = with_problems.max_by_key(|(pod, _)| created_at(pod))?;
+    let (pod, Explanation { reason, message }) =
+        with_problems.max_by_key(|(pod, _)| created_at(pod))?;
     let mut message = format!(
         "pod {} is in {reason}: {message}",
         text(&pod["metadata"]["name"])

@@ -25,26 +25,6 @@ pub(super) fn condition_is<'a>(object: &'a Value, kind: &str, status: &str) -> O
     condition(object, kind).filter(|condition| condition["status"] == status)
 }
 
-/// A condition's or a container's own reason and message.
-pub(super) fn reason_and_message(source: &Value, fallback: &str) -> (String, String) {
-    (
-        source["reason"]
-            .as_str()
-            .filter(|reason| !reason.is_empty())
-            .unwrap_or(fallback)
-            .into(),
-        text(&source["message"]).into(),
-    )
-}
-
-pub(super) fn progressing((reason, message): (String, String)) -> Finding {
-    Finding::progressing(reason, message)
-}
-
-pub(super) fn failed((reason, message): (String, String)) -> Finding {
-    Finding::failed(reason, message)
-}
-
 /// Some controllers write it as text, and some definitions default it to -1. A hash says nothing.
 pub(super) fn generation(observed: &Value) -> Option<i64> {
     observed
@@ -64,4 +44,29 @@ pub(super) fn not_observed() -> Finding {
         "NotObserved",
         "its controller has not yet seen the latest change",
     )
+}
+
+/// What a condition or a container says of itself.
+pub(super) struct Explanation {
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+/// `fallback` stands in for a reason that is missing.
+pub(super) fn explanation(source: &Value, fallback: &str) -> Explanation {
+    let reason = source["reason"]
+        .as_str()
+        .filter(|reason| !reason.is_empty());
+    Explanation {
+        reason: reason.unwrap_or(fallback).into(),
+        message: text(&source["message"]).into(),
+    }
+}
+
+pub(super) fn progressing(why: Explanation) -> Finding {
+    Finding::progressing(why.reason, why.message)
+}
+
+pub(super) fn failed(why: Explanation) -> Finding {
+    Finding::failed(why.reason, why.message)
 }

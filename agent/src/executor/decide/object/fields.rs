@@ -36,6 +36,7 @@ impl Manager<'_> {
     }
 }
 
+/// Who owns the fields at one path of an object, by its `managedFields`.
 pub(crate) struct Managers<'a> {
     pub(crate) ours: Option<&'a Value>,
     /// What we have written other than by an apply. The server counts that as another manager's.
@@ -166,8 +167,12 @@ pub(crate) fn keep_live(manifest: &mut Value, live: Option<&Value>, path: &[Stri
     };
     match manifest {
         Value::Object(fields) => match (live.and_then(|live| live.get(step)), rest) {
-            (None, []) => drop(fields.remove(step)),
-            (Some(live), []) => drop(fields.insert(step.clone(), live.clone())),
+            (None, []) => {
+                fields.remove(step);
+            }
+            (Some(live), []) => {
+                fields.insert(step.clone(), live.clone());
+            }
             (live, _) => {
                 // A parent that has left the manifest is still needed to hold what stays.
                 if !fields.contains_key(step)
@@ -177,10 +182,9 @@ pub(crate) fn keep_live(manifest: &mut Value, live: Option<&Value>, path: &[Stri
                 {
                     fields.insert(step.clone(), Value::Object(Default::default()));
                 }
-                fields
-                    .get_mut(step)
-                    .into_iter()
-                    .for_each(|field| keep_live(field, live, rest));
+                if let Some(field) = fields.get_mut(step) {
+                    keep_live(field, live, rest);
+                }
             }
         },
         Value::Array(items) => {

@@ -12,6 +12,7 @@ use crate::member::ApiError;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
+/// One object's state, with the reason and the message that its status shows.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Finding {
     pub(crate) state: ObjectState,
@@ -147,13 +148,12 @@ fn concise(error: &ApiError) -> String {
         .causes
         .as_deref()
         .filter(|causes| !causes.is_empty() && error.message.len() > MAX_MESSAGE_BYTES);
-    let shorten = |text: &str, most: usize| match text.len() > most {
-        true => format!(
-            "{}{}",
-            clip(text, most / 2),
-            &text[text.ceil_char_boundary(text.len() - most / 2)..]
-        ),
-        false => text.to_owned(),
+    let shorten = |text: &str, most: usize| {
+        if text.len() <= most {
+            return text.to_owned();
+        }
+        let tail = text.ceil_char_boundary(text.len() - most / 2);
+        format!("{}{}", clip(text, most / 2), &text[tail..])
     };
     let Some(causes) = causes else {
         return shorten(&error.message, MAX_MESSAGE_BYTES);

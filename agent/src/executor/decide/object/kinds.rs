@@ -38,7 +38,8 @@ pub(crate) fn is_workload(id: &ObjectId) -> bool {
     )
 }
 
-/// Whether an object of this kind runs to an end.
+/// Whether an object of this kind runs to an end. The health of a custom resource has a wider test
+/// of its own, which goes by the words in the kind's name.
 pub(crate) fn runs_to_completion(id: &ObjectId) -> bool {
     id.is("batch", "Job") || id.is("", "Pod")
 }

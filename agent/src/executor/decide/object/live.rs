@@ -51,7 +51,7 @@ impl Stamp {
     }
 }
 
-/// No `Debug`: it may be a Secret.
+/// One version of an object on the member. No `Debug`: it may be a Secret.
 pub(crate) struct Live {
     json: Box<str>,
     /// A watch's indexes share these two.

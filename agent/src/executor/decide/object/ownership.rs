@@ -36,6 +36,7 @@ pub(crate) enum OwnerIntent {
     NotHere,
 }
 
+/// What a Work may do with an object that is already there.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Ownership {
     Ours,
@@ -136,17 +137,17 @@ impl Owner {
         if *stamp.broker != self.broker {
             // An agent has one broker at a time, so the one that this agent used to have will not
             // come back for it.
-            return match *stamp.agent == *self.agent {
-                true => adopt_or(format!(
+            if *stamp.agent == *self.agent {
+                return adopt_or(format!(
                     "it was left by Work {:?} of the broker that this agent had before",
                     stamp.work
-                )),
-                false => conflict(format!(
-                    "it belongs to Work {:?} of another broker, whose agent is in namespace {:?}; \
-                     remove it from one of the two Works",
-                    stamp.work, stamp.agent
-                )),
-            };
+                ));
+            }
+            return conflict(format!(
+                "it belongs to Work {:?} of another broker, whose agent is in namespace {:?}; \
+                 remove it from one of the two Works",
+                stamp.work, stamp.agent
+            ));
         }
         let is_neighbour = self.shares_workspace(stamp);
         let holder = if is_neighbour {
@@ -207,7 +208,8 @@ pub(crate) fn is_untouched(object: &Value) -> bool {
 /// label.
 pub(crate) fn marks(stamp: &Stamp) -> Value {
     let label = (!stamp.released).then_some(&stamp.broker);
-    json!({"labels": {OWNER_LABEL: label}, "annotations": {OWNER_ANNOTATION: json!(stamp).to_string()}})
+    let annotation = json!(stamp).to_string();
+    json!({"labels": {OWNER_LABEL: label}, "annotations": {OWNER_ANNOTATION: annotation}})
 }
 
 /// What no Work may delete, whatever its policy says.

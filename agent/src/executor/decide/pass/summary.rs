@@ -74,15 +74,13 @@ impl ObjectReport {
     }
 
     fn status(&self) -> ObjectStatus {
-        let (
-            ObjectId {
-                group,
-                kind,
-                name,
-                namespace,
-            },
-            examination,
-        ) = (self.name(), self.examination.as_deref());
+        let ObjectId {
+            group,
+            kind,
+            name,
+            namespace,
+        } = self.name();
+        let examination = self.examination.as_deref();
         ObjectStatus {
             group,
             kind,
@@ -106,100 +104,104 @@ impl ObjectReport {
     }
 }
 
-/// `lines` come in the order in which they are applied, and keep it among equals.
-pub(crate) fn summarise(mut lines: Vec<ObjectReport>, is_leaving: bool) -> AssignmentStatus {
-    lines.sort_by_key(|line| {
+/// What a status says of the whole Work.
+struct Headline {
+    state: AssignmentState,
+    reason: String,
+    message: String,
+}
+
+/// `reports` come in the order in which they are applied, and keep it among equals.
+pub(crate) fn summarise(mut reports: Vec<ObjectReport>, is_leaving: bool) -> AssignmentStatus {
+    reports.sort_by_key(|it| {
         (
-            line.finding.state,
-            line.finding.reason != RELEASED_LATER,
-            !line.has_details(),
+            it.finding.state,
+            it.finding.reason != RELEASED_LATER,
+            !it.has_details(),
         )
     });
-    let unsettled = lines
-        .iter()
-        .take_while(|line| line.finding.state < ObjectState::Kept)
-        .count();
-    let kept: Vec<_> = lines
-        .iter()
-        .filter(|line| line.finding.state == ObjectState::Kept)
-        .map(ObjectReport::name)
-        .collect();
-    let drifted = lines
-        .iter()
-        .find_map(|line| Some((line, line.drift.first()?)));
-    let (state, reason, message) = match (lines[..unsettled].first(), drifted) {
-        (Some(worst), _) => {
-            let state = match worst.finding.state {
-                ObjectState::Failed if worst.finding.reason == RELEASED_LATER => {
-                    AssignmentState::Diverged
-                }
-                ObjectState::Failed => AssignmentState::Failed,
-                ObjectState::Pending if worst.finding.reason == "Suspended" => {
-                    AssignmentState::Pending
-                }
-                _ => AssignmentState::Progressing,
-            };
-            let more = if unsettled > 1 {
-                format!(" (and {})", count(unsettled - 1, "more object"))
-            } else {
-                String::new()
-            };
-            (
-                state,
-                worst.finding.reason.to_string(),
-                format!("{}: {}{more}", worst.name(), worst.finding.message),
-            )
-        }
-        (None, Some((line, drift))) => {
-            let by = if drift.manager.is_empty() {
-                "was removed".into()
-            } else {
-                format!("was changed by {}", drift.manager)
-            };
-            (
-                AssignmentState::Healthy,
-                "Drifted".into(),
-                format!("{}: {} {by}", line.name(), drift.path),
-            )
-        }
-        _ if !kept.is_empty() => (
-            AssignmentState::Healthy,
-            String::new(),
-            format!(
-                "{}kept {}",
-                if is_leaving { "removed, but " } else { "" },
-                some_of(&kept)
-            ),
-        ),
-        _ => (
-            AssignmentState::Healthy,
-            String::new(),
-            if is_leaving {
-                "removed".into()
-            } else {
-                String::new()
-            },
-        ),
-    };
-    let mut bytes = 0;
-    let objects = lines
-        .iter()
-        .take(MAX_OBJECTS)
-        .map(ObjectReport::status)
-        .take_while(|object| {
-            bytes += object.encoded_len() + 4;
-            bytes <= MAX_OBJECT_BYTES
-        });
-    let wanted = lines.iter().filter(|line| line.is_wanted);
+    let headline = worst_object(&reports)
+        .or_else(|| first_drift(&reports))
+        .unwrap_or_else(|| all_healthy(&reports, is_leaving));
+    let wanted = reports.iter().filter(|it| it.is_wanted);
+    let healthy = wanted
+        .clone()
+        .filter(|it| it.finding.state == ObjectState::Healthy);
     AssignmentStatus {
-        state: state.to_string(),
-        reason,
-        message: clip(&message, 2048),
-        total_objects: wanted.clone().count() as u32,
-        healthy_objects: wanted
-            .filter(|line| line.finding.state == ObjectState::Healthy)
-            .count() as u32,
-        objects: objects.collect(),
+        state: headline.state.to_string(),
+        reason: headline.reason,
+        message: clip(&headline.message, 2048),
+        total_objects: wanted.count() as u32,
+        healthy_objects: healthy.count() as u32,
+        objects: objects_that_fit(&reports),
         ..AssignmentStatus::default()
     }
+}
+
+/// `reports` are sorted, the worst first.
+fn worst_object(reports: &[ObjectReport]) -> Option<Headline> {
+    let unsettled = reports.partition_point(|it| it.finding.state < ObjectState::Kept);
+    let worst = reports[..unsettled].first()?;
+    let state = match worst.finding.state {
+        ObjectState::Failed if worst.finding.reason == RELEASED_LATER => AssignmentState::Diverged,
+        ObjectState::Failed => AssignmentState::Failed,
+        ObjectState::Pending if worst.finding.reason == "Suspended" => AssignmentState::Pending,
+        _ => AssignmentState::Progressing,
+    };
+    let mut message = format!("{}: {}", worst.name(), worst.finding.message);
+    if unsettled > 1 {
+        message += &format!(" (and {})", count(unsettled - 1, "more object"));
+    }
+    Some(Headline {
+        state,
+        reason: worst.finding.reason.to_string(),
+        message,
+    })
+}
+
+fn first_drift(reports: &[ObjectReport]) -> Option<Headline> {
+    let drifted = reports.iter().find(|it| !it.drift.is_empty())?;
+    let Drift { path, manager } = &drifted.drift[0];
+    let message = if manager.is_empty() {
+        format!("{}: {path} was removed", drifted.name())
+    } else {
+        format!("{}: {path} was changed by {manager}", drifted.name())
+    };
+    Some(Headline {
+        state: AssignmentState::Healthy,
+        reason: "Drifted".into(),
+        message,
+    })
+}
+
+fn all_healthy(reports: &[ObjectReport], is_leaving: bool) -> Headline {
+    let kept = reports
+        .iter()
+        .filter(|it| it.finding.state == ObjectState::Kept);
+    let kept: Vec<_> = kept.map(ObjectReport::name).collect();
+    let message = match &kept[..] {
+        [] if is_leaving => "removed".into(),
+        [] => String::new(),
+        _ if is_leaving => format!("removed, but kept {}", some_of(&kept)),
+        _ => format!("kept {}", some_of(&kept)),
+    };
+    Headline {
+        state: AssignmentState::Healthy,
+        reason: String::new(),
+        message,
+    }
+}
+
+fn objects_that_fit(reports: &[ObjectReport]) -> Vec<ObjectStatus> {
+    let mut objects = Vec::new();
+    let mut bytes = 0;
+    for report in reports.iter().take(MAX_OBJECTS) {
+        let object = report.status();
+        bytes += object.encoded_len() + 4;
+        if bytes > MAX_OBJECT_BYTES {
+            break;
+        }
+        objects.push(object);
+    }
+    objects
 }

@@ -147,8 +147,9 @@ fn assign_waves(targets: &mut [Target], mut hooks: Vec<usize>, [base, phase]: [i
     let mut wave = [base, phase, 0];
     for step in steps {
         wave[2] += 2;
-        step.iter()
-            .for_each(|index| targets[*index].apply_order.wave = wave);
+        for &index in step {
+            targets[index].apply_order.wave = wave;
+        }
     }
     for index in hooks {
         let target = &mut targets[index];

@@ -13,6 +13,7 @@ use crate::executor::decide::object::finding::Finding;
 const MAX_EARLIER_RUNS: usize = 256;
 pub(crate) const OUTCOME_UNKNOWN: &str = "OutcomeUnknown";
 
+/// How far a Job has been seen to get.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Outcome {
     Started,
@@ -22,6 +23,7 @@ pub(crate) enum Outcome {
     Presumed,
 }
 
+/// The record of one Job, which outlives it.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Run {
     pub(crate) outcome: Outcome,
@@ -86,6 +88,7 @@ pub(crate) enum Transition {
     PastMissedRollback,
 }
 
+/// The records of one Work's Jobs.
 #[derive(Clone, Default)]
 pub(crate) struct Runs {
     /// By the hash of the Job's manifest.

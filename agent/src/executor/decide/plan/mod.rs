@@ -1,4 +1,4 @@
-//! A bundle made ready to run: each object with its settings and its turn.
+//! A bundle made ready to run: each object with its settings and its place in the order.
 
 pub(crate) mod delivery;
 pub(crate) mod hooks;
@@ -51,7 +51,7 @@ pub(crate) const FIRST_WAVE: Wave = [i32::MIN; 3];
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ApplyOrder {
     pub(crate) wave: Wave,
-    /// Within a wave, each stage waits only for the one before it to have been tried.
+    /// Within a wave, each tier waits only for the one before it to have been tried.
     pub(crate) tier: u8,
 }
 
@@ -110,7 +110,7 @@ pub(crate) enum PlanError {
 pub(crate) struct ApplyPlan {
     /// Sorted by identity.
     pub(crate) targets: Box<[Target]>,
-    /// Indexes into `targets`, sorted by turn.
+    /// Indexes into `targets`, in the order of the apply.
     pub(crate) order: Box<[usize]>,
     pub(crate) collections: Box<[Collection]>,
     pub(crate) rules: Arc<Rules>,
@@ -125,8 +125,8 @@ impl ApplyPlan {
     pub(crate) fn new(bundle: Bundle) -> Result<Self, PlanError> {
         let mut spec = bundle.spec.unwrap_or_default();
         let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)?;
-        let (mut collections, mut targets) =
-            (BTreeMap::new(), Vec::with_capacity(spec.manifests.len()));
+        let mut collections = BTreeMap::new();
+        let mut targets = Vec::with_capacity(spec.manifests.len());
         let mut named = BTreeSet::from([spec.default_namespace.clone()]);
         let mut prepare = |json: String| {
             target(
@@ -229,10 +229,9 @@ impl ApplyPlan {
     pub(crate) fn is_rescaled(&self, other: &Self) -> bool {
         let unscaled = |target: &Target| {
             let mut manifest = target.manifest();
-            manifest
-                .get_mut("spec")
-                .and_then(Value::as_object_mut)
-                .and_then(|spec| spec.remove("replicas"));
+            if let Some(spec) = manifest.get_mut("spec").and_then(Value::as_object_mut) {
+                spec.remove("replicas");
+            }
             manifest
         };
         let is_same = |(a, b): (&Target, &Target)| a.json == b.json || unscaled(a) == unscaled(b);
@@ -260,7 +259,7 @@ impl ApplyPlan {
     }
 }
 
-/// Returns the indexes of the targets, sorted by turn.
+/// Returns the indexes of the targets, in the order of the apply.
 fn put_in_order(targets: &mut [Target], kind: DeliveryKind) -> Box<[usize]> {
     let first_of = |counts: fn(&Target) -> bool| {
         targets

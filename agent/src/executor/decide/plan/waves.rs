@@ -5,7 +5,7 @@ use super::{
     hooks::{Role, passed},
 };
 
-/// Follows one survey through the objects, in their order.
+/// Follows one pass through the objects, in their order.
 pub(crate) struct Waves {
     /// The last that has started.
     pub(crate) open: Wave,
@@ -29,7 +29,7 @@ impl Waves {
         }
     }
 
-    /// Comes to the next turn, of which `first` is one object. Returns whether its wave is open.
+    /// Comes to the next group, of which `first` is one object. Returns whether its wave is open.
     pub(crate) fn reach(&mut self, plan: &ApplyPlan, first: &Target) -> bool {
         let wave = first.apply_order.wave;
         let follows_apply = matches!(
@@ -57,7 +57,7 @@ impl Waves {
         }
     }
 
-    /// Where the Work stands after the survey. Only hooks need to know that a wave is over before
+    /// Where the Work stands after the pass. Only hooks need to know that a wave is over before
     /// the next begins.
     pub(crate) fn end(&self, plan: &ApplyPlan) -> Wave {
         if plan.has_hooks && self.is_open_wave_done == Some(true) {

@@ -17,6 +17,7 @@ use crate::executor::decide::{
     plan::{ApplyOrder, Collection},
 };
 
+/// An object that has left its Work. It is remembered until it is seen gone or released.
 #[derive(Clone)]
 pub(crate) struct PruneCandidate {
     pub(crate) api_version: String,
@@ -41,6 +42,7 @@ pub(crate) struct PruneCandidate {
     pub(crate) last_healthy_revision: Option<u32>,
 }
 
+/// A workload whose pods need a prune candidate.
 #[derive(Clone)]
 pub(crate) struct User {
     pub(crate) id: Arc<ObjectId>,

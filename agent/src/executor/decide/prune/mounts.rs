@@ -34,7 +34,9 @@ pub(crate) fn users(plan: &ApplyPlan) -> BTreeMap<ObjectId, Vec<Arc<ObjectId>>> 
             users.entry(used).or_default().push(target.id.clone());
         }
     }
-    users.values_mut().for_each(Vec::dedup);
+    for workloads in users.values_mut() {
+        workloads.dedup();
+    }
     users
 }
 

@@ -16,6 +16,7 @@ use crate::executor::decide::object::finding::{ALLOCATED, Cause, Finding};
 /// The names of the pods follow.
 const USED_BY_PODS: &str = "is already used by pod(s) ";
 
+/// What a wanted object lacks, by what the cluster says of it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Shortage {
     /// A Service's node port or cluster IP.
@@ -44,20 +45,28 @@ impl Shortage {
         let message = finding.message.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let is_refused = finding.is(Cause::AdmissionDenied) || finding.is(Cause::Forbidden);
-        Some(match () {
-            () if says(&[ALLOCATED]) => Self::Allocation,
-            () if finding.reason == "NoAddress" => Self::LoadBalancerAddress,
-            () if says(&["didn't have free ports"]) => Self::HostPort,
-            () if says(&["readwriteoncepod"]) => Self::Volume,
-            () if says(&[USED_BY_PODS]) => Self::Attachment,
-            () if says(&["pod anti-affinity rules"]) => Self::Node,
-            () if says(&["exceeded quota"]) => Self::Quota,
-            () if says(&["failed quota", " usage per ", " to request ratio per "]) => Self::Limit,
-            () if is_refused && says(&["already", "conflict", "duplicate", "unique", "in use"]) => {
-                Self::Unique
-            }
-            () => return None,
-        })
+        let shortage = if says(&[ALLOCATED]) {
+            Self::Allocation
+        } else if finding.reason == "NoAddress" {
+            Self::LoadBalancerAddress
+        } else if says(&["didn't have free ports"]) {
+            Self::HostPort
+        } else if says(&["readwriteoncepod"]) {
+            Self::Volume
+        } else if says(&[USED_BY_PODS]) {
+            Self::Attachment
+        } else if says(&["pod anti-affinity rules"]) {
+            Self::Node
+        } else if says(&["exceeded quota"]) {
+            Self::Quota
+        } else if says(&["failed quota", " usage per ", " to request ratio per "]) {
+            Self::Limit
+        } else if is_refused && says(&["already", "conflict", "duplicate", "unique", "in use"]) {
+            Self::Unique
+        } else {
+            return None;
+        };
+        Some(shortage)
     }
 
     /// Whether an object with this identity can be what `wanted` lacks.
@@ -137,10 +146,9 @@ pub(crate) fn without_allocations_of(manifest: &Value, holder: &Value) -> Value 
     let ports = manifest
         .pointer_mut("/spec/ports")
         .and_then(Value::as_array_mut);
-    ports
-        .into_iter()
-        .flatten()
-        .for_each(|port| free(port, &["nodePort"]));
+    for port in ports.into_iter().flatten() {
+        free(port, &["nodePort"]);
+    }
     manifest
 }
 

@@ -1,4 +1,4 @@
-//! How far the agent has got with one Work. All of it is saved.
+//! What the agent has done of one Work, and what it has yet to remove. All of it is saved.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -23,7 +23,7 @@ use crate::executor::decide::{
     prune::candidate::PruneCandidate,
 };
 
-/// The bundle of the orders, and then that of the active revision. They may be the same.
+/// The bundle of the directive, and then that of the active revision. They may be the same.
 pub(crate) fn contents<'a>(
     desired: &'a Desired,
     progress: &'a Progress,
@@ -34,10 +34,11 @@ pub(crate) fn contents<'a>(
         .chain(progress.active.as_ref().map(|active| &active.content))
 }
 
+/// How far the agent has got with one Work.
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
-    /// The revision that is enforced. It trails the orders while they are suspended or wait for a
-    /// dependency.
+    /// The revision that is enforced. It trails the directive while that is suspended or waits for
+    /// a dependency.
     pub(crate) active: Option<Active>,
     /// Objects that have left the Work, remembered until they are seen gone or released.
     pub(crate) prune_candidates: BTreeMap<Arc<ObjectId>, PruneCandidate>,
@@ -53,6 +54,7 @@ pub(crate) struct Progress {
     pub(crate) uids: Arc<[u64]>,
 }
 
+/// It is saved, so it must never change.
 pub(crate) fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
     u64::from_le_bytes(*sha256(bytes.as_ref()).first_chunk().unwrap_or(&[0; 8]))
 }
@@ -145,6 +147,7 @@ impl Progress {
     }
 }
 
+/// The record that a workload has stayed up for its settle time.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Settled {
     /// The target's, when it settled.
@@ -156,12 +159,13 @@ pub(crate) struct Settled {
     pub(crate) forgiven: Option<i64>,
 }
 
+/// The revision that is enforced.
 #[derive(Clone)]
 pub(crate) struct Active {
     pub(crate) content: Arc<Content>,
     pub(crate) revision: u32,
     pub(crate) sequence: u64,
-    /// The last wave that has started. It stays open even if an earlier one falls ill.
+    /// The last wave that has started. It stays open even if an earlier one turns unhealthy.
     pub(crate) wave: Wave,
     pub(crate) delivery: Delivery,
     /// Every object has been applied once.

@@ -1,4 +1,4 @@
-//! What a Work's task remembers of one object between surveys. None of it is saved.
+//! What a Work's task remembers of one object between passs. None of it is saved.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,6 +8,7 @@ use crate::{
     executor::decide::{
         apply::{
             examine::{Examination, examine},
+            manifest::Scaling,
             tolerated::Tolerated,
         },
         health::settling::Settling,
@@ -227,7 +228,12 @@ impl TrackedObject {
         let examined = known.unwrap_or_else(|| {
             (
                 live.version.clone(),
-                Arc::new(examine(target, resource, live, self.is_autoscaled())),
+                Arc::new(examine(
+                    target,
+                    resource,
+                    live,
+                    Scaling::autoscaled_if(self.is_autoscaled()),
+                )),
             )
         });
         self.examined.insert(examined).1.clone()

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::executor::decide::object::fields::{Managers, parse_pointer};
 
+/// A field that turns an object off.
 pub(super) struct Switch {
     path: &'static str,
     /// In lower case. None if any value will do.

@@ -4,7 +4,10 @@ use towline_common::model::states::ObjectState;
 
 use super::Applier;
 use crate::executor::decide::{
-    apply::examine::{JOB_SUSPENDED, examine},
+    apply::{
+        examine::{JOB_SUSPENDED, examine},
+        manifest::Scaling,
+    },
     object::{finding::Finding, live::Live},
     pass::snapshot::View,
     plan::{
@@ -28,7 +31,7 @@ impl Applier<'_> {
             let outcome = outcome_of(health).unwrap_or(Outcome::Started);
             self.note_job(target, job, Some(outcome));
         } else if let Some(job) = snapshot.ended.get(&index) {
-            let health = examine(target, &view.resource, job, false).health;
+            let health = examine(target, &view.resource, job, Scaling::ByManifest).health;
             self.note_job(target, job, outcome_of(&health));
         }
     }

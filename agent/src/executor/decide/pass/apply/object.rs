@@ -7,8 +7,9 @@ use towline_proto::v1::Drift;
 use super::{Applied, Applier, Gate, Object};
 use crate::executor::decide::{
     apply::{
-        examine::{Examination, desired_object, has_copied_stamp},
+        examine::{Examination, has_copied_stamp},
         install::InstallSign,
+        manifest::{Scaling, desired_object},
         namespaces,
         step::{self, Action, Presence, Purpose, Situation, Step},
     },
@@ -201,7 +202,7 @@ impl Applier<'_> {
     fn namespace_conflict(&mut self, index: usize, live: &Live) -> Option<Finding> {
         let shared = self.snapshot.mislabelled.get(&index)?;
         let object = live.value();
-        let manifest = desired_object(&self.plan.targets[index], &object, false);
+        let manifest = desired_object(&self.plan.targets[index], &object, Scaling::ByManifest);
         let has_held = self.state.objects[index].was_applied;
         let work = &self.snapshot.owner.work;
         let message = namespaces::dispute(&manifest, &object, work, has_held, &shared.others)?;

@@ -8,9 +8,7 @@ use super::{
     tone::{BUSY, EARLY, GOOD, NEGATIONS, PAUSED, TROUBLE, Tone, Words},
 };
 use crate::executor::decide::{
-    health::status::{
-        failed, generation, is_behind, not_observed, progressing, reason_and_message, text,
-    },
+    health::status::{explanation, failed, generation, is_behind, not_observed, progressing, text},
     object::finding::Finding,
 };
 
@@ -155,21 +153,18 @@ impl<'a> Condition<'a> {
         let is_old = is_behind(subject.object, &self.source["observedGeneration"]);
         // Controllers often leave a condition that is false as it was.
         let is_stale = !matches!(sign, Sign::Bad(_)) && !self.is_true();
-        match is_old {
-            true if is_stale => None,
-            true => Some(Sign::Bad(not_observed())),
-            false => Some(sign),
+        if !is_old {
+            Some(sign)
+        } else if is_stale {
+            None
+        } else {
+            Some(Sign::Bad(not_observed()))
         }
     }
 
     fn undated_sign(&self, subject: &Subject<'_>) -> Option<Sign> {
         let reason = Tone::of(text(&self.source["reason"]), subject.is_task);
-        let bad = |fallback: &str| {
-            Some(Sign::Bad(progressing(reason_and_message(
-                self.source,
-                fallback,
-            ))))
-        };
+        let bad = |fallback: &str| Some(Sign::Bad(progressing(explanation(self.source, fallback))));
         match self.meaning {
             Meaning::Good | Meaning::Needed if !self.is_true() => bad(&format!("Not{}", self.kind)),
             // Some are `Complete` for the reason that they have failed.
@@ -179,12 +174,9 @@ impl<'a> Condition<'a> {
                 bad(self.kind)
             }
             Meaning::Good => self.evidence(subject),
-            Meaning::Trouble if self.is_true() && self.words.is("stalled") => {
-                Some(Sign::Bad(subject.terminal(
-                    failed(reason_and_message(self.source, "Stalled")),
-                    self.source,
-                )))
-            }
+            Meaning::Trouble if self.is_true() && self.words.is("stalled") => Some(Sign::Bad(
+                subject.terminal(failed(explanation(self.source, "Stalled")), self.source),
+            )),
             Meaning::Trouble if self.is_true() => bad(self.kind),
             // Kinds that copy the Deployment leave this true when they have finished, and false
             // when they give up.
@@ -197,7 +189,7 @@ impl<'a> Condition<'a> {
             Meaning::Busy if self.is_true() => bad(self.kind),
             Meaning::Paused if self.is_true() => Some(Sign::Bad(Finding::progressing(
                 "Paused",
-                reason_and_message(self.source, "").1,
+                explanation(self.source, "").message,
             ))),
             Meaning::Busy if self.truth.is_none() && self.words.is("progressing reconciling") => {
                 Some(Sign::Doubt)

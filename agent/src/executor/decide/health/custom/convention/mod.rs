@@ -21,6 +21,7 @@ use crate::executor::decide::{health::status::generation, object::finding::Findi
 const MAX_PARTS: usize = 256;
 const MAX_FIELDS: usize = 128;
 
+/// What one piece of a status says of the object's health.
 enum Sign {
     /// The whole object is well.
     Proof,

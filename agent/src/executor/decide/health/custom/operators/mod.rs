@@ -19,7 +19,7 @@ use towline_common::model::{
 
 use super::convention::{Subject, status_message};
 use crate::executor::decide::{
-    health::status::{condition, is_behind, not_observed, reason_and_message},
+    health::status::{condition, explanation, is_behind, not_observed},
     object::finding::Finding,
 };
 
@@ -35,6 +35,7 @@ const FILES: &[&str] = &[
 static RULES: LazyLock<Vec<Rule>> =
     LazyLock::new(|| FILES.iter().flat_map(|file| read(file)).flatten().collect());
 
+/// One document of a rules file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rule {
@@ -170,7 +171,7 @@ impl Check {
         let reason = if self.reason == "Paused" {
             self.reason.clone()
         } else {
-            reason_and_message(source, &self.reason).0
+            explanation(source, &self.reason).reason
         };
         let shown = self
             .show

@@ -1,6 +1,10 @@
 //! Works out what a directive would do. Every read and every dry run is made as the account that it
 //! would run as.
 
+mod apply;
+mod prospect;
+mod prune;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
@@ -20,7 +24,7 @@ use crate::{
         Executor, UNPACKING,
         client::ObjectClient,
         decide::{
-            apply::{examine::examine, install::InstallSign, step::Presence},
+            apply::{examine::examine, install::InstallSign, manifest::Scaling, step::Presence},
             object::{
                 live::Live,
                 ownership::{Owner, OwnerIntent, Ownership, own_stamp},
@@ -63,6 +67,14 @@ pub(super) enum DryRunError {
     Account(#[from] NameError),
     #[error(transparent)]
     Unpacking(#[from] JoinError),
+}
+
+/// At which API version an object is reached.
+#[derive(Clone, Copy)]
+pub(super) enum Version {
+    Exact,
+    /// For an object that is leaving, whose own may no longer be served.
+    Any,
 }
 
 /// One dry run of one directive.
@@ -129,7 +141,8 @@ impl Prospects {
         let Some(mut prospect) = prospect else { return };
         let bytes = prospect.before.len() + prospect.after.len();
         if bytes > MAX_OBJECT_BYTES || self.bytes + bytes > MAX_CONTENT_BYTES {
-            (prospect.before, prospect.after) = Default::default();
+            prospect.before = String::new();
+            prospect.after = String::new();
             prospect.message = "there is too much to show it all".into();
         } else {
             self.bytes += bytes;
@@ -239,7 +252,7 @@ impl<'a> DryRunner<'a> {
     ) -> Result<Option<InstallSign>, ApiError> {
         let collection = &plan.collections[target.collection];
         let Some(client) = self
-            .client(&collection.api_version, &collection.kind, false)
+            .client(&collection.api_version, &collection.kind, Version::Exact)
             .await?
         else {
             return Ok(Some(InstallSign::Absent));
@@ -253,7 +266,7 @@ impl<'a> DryRunner<'a> {
         else {
             return Ok(InstallSign::of(target, &Presence::Absent));
         };
-        let examination = &examine(target, &client.resource, &live, false);
+        let examination = &examine(target, &client.resource, &live, Scaling::ByManifest);
         let ownership = self.ownership(target, &id, &live);
         Ok(InstallSign::of(
             target,
@@ -279,9 +292,10 @@ impl<'a> DryRunner<'a> {
                     .released
                     .get(&target.id)
                     .is_some_and(|work| *work == *stamp.work);
-                match is_released && stamp.workspace == self.owner.work.workspace {
-                    true => OwnerIntent::Releases,
-                    false => self.executor.registry.lock().owner_intent(stamp, id),
+                if is_released && stamp.workspace == self.owner.work.workspace {
+                    OwnerIntent::Releases
+                } else {
+                    self.executor.registry.lock().owner_intent(stamp, id)
                 }
             },
         )
@@ -291,18 +305,21 @@ impl<'a> DryRunner<'a> {
         self.progress.active.as_ref()?.content.plan.as_deref().ok()
     }
 
-    /// None if the kind is not served. An object that is leaving may be reached at any version.
+    /// None if the kind is not served.
     pub(super) async fn client(
         &self,
         api_version: &str,
         kind: &str,
-        is_leaving: bool,
+        version: Version,
     ) -> Result<Option<ObjectClient<'_>>, ApiError> {
-        let (discovery, answered) = (&self.executor.discovery, Arc::new(Notify::new()));
+        let discovery = &self.executor.discovery;
+        let answered = Arc::new(Notify::new());
         let resource: Arc<Resource> = loop {
-            let lookup = match is_leaving {
-                true => discovery.lookup_any_version(api_version, kind, self.since, &answered),
-                false => discovery.lookup(api_version, kind, self.since, &answered),
+            let lookup = match version {
+                Version::Any => {
+                    discovery.lookup_any_version(api_version, kind, self.since, &answered)
+                }
+                Version::Exact => discovery.lookup(api_version, kind, self.since, &answered),
             };
             match lookup {
                 Lookup::Served(resource) => break resource,

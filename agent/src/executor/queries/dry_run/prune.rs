@@ -14,7 +14,7 @@ use towline_common::model::{
 use towline_proto::v1::Prospect;
 
 use super::{
-    dry_run::{DryRunner, IN_FLIGHT},
+    DryRunner, IN_FLIGHT, Version,
     prospect::{prospect_for, refused},
 };
 use crate::{
@@ -46,7 +46,11 @@ pub(super) async fn try_deleting(
 ) -> Result<(), ApiError> {
     // The server reads a delete's options from its body alone, so it is this `dryRun` that keeps
     // the object.
-    let options = json!({"dryRun": ["All"], "preconditions": {"uid": live.uid}, "propagationPolicy": "Background"});
+    let options = json!({
+        "dryRun": ["All"],
+        "preconditions": {"uid": live.uid},
+        "propagationPolicy": "Background",
+    });
     client
         .member
         .send(Call::delete(client.path(id), &options).dry_run())
@@ -63,7 +67,8 @@ impl DryRunner<'_> {
         let Some(rules) = rules else {
             return Vec::new();
         };
-        let (leaving, mut prospects) = (self.leaving(), Vec::new());
+        let leaving = self.leaving();
+        let mut prospects = Vec::new();
         let kept = self.kept(&leaving, rules).await;
         let mut preview = PrunePreview {
             rules,
@@ -120,7 +125,10 @@ impl DryRunner<'_> {
         let has_holder = leaving.iter().any(|(id, _)| is_holder(id));
         let mut kept = Vec::new();
         for (id, candidate) in leaving {
-            let real_id = match self.client(&candidate.api_version, &id.kind, true).await {
+            let real_id = match self
+                .client(&candidate.api_version, &id.kind, Version::Any)
+                .await
+            {
                 Ok(Some(client)) => client.resource.locate(id),
                 Ok(None) => continue,
                 Err(_) => ObjectId::clone(id),
@@ -151,7 +159,7 @@ impl DryRunner<'_> {
     /// The object, if it is ours. One that cannot be read is listed as refused when its turn comes.
     async fn read(&self, id: &ObjectId, candidate: &PruneCandidate) -> Option<Arc<Live>> {
         let client = self
-            .client(&candidate.api_version, &id.kind, true)
+            .client(&candidate.api_version, &id.kind, Version::Any)
             .await
             .ok()??;
         let live = self
@@ -197,7 +205,7 @@ impl DryRunner<'_> {
         preview: &PrunePreview<'_>,
     ) -> Option<Prospect> {
         let client = match self
-            .client(&candidate.api_version, &declared.kind, true)
+            .client(&candidate.api_version, &declared.kind, Version::Any)
             .await
         {
             Ok(client) => client?,
@@ -240,23 +248,15 @@ impl DryRunner<'_> {
         {
             return Some(prospect_for(id, Change::Keep, why));
         }
-        Some(
-            match self
-                .executor
-                .limiter
-                .run(Attempt::First, || try_deleting(&client, id, &live))
-                .await
-            {
-                Ok(()) => prospect_for(id, Change::Prune, ""),
-                Err(error) => {
-                    let prospect = refused(id, &error, live.holds_secrets());
-                    Prospect {
-                        message: format!("it cannot be pruned: {}", prospect.message),
-                        ..prospect
-                    }
-                }
-            },
-        )
+        let delete = || try_deleting(&client, id, &live);
+        match self.executor.limiter.run(Attempt::First, delete).await {
+            Ok(()) => Some(prospect_for(id, Change::Prune, "")),
+            Err(error) => {
+                let mut prospect = refused(id, &error, live.holds_secrets());
+                prospect.message = format!("it cannot be pruned: {}", prospect.message);
+                Some(prospect)
+            }
+        }
     }
 
     /// The Work that takes the object over, in this apply or already.

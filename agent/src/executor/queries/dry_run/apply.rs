@@ -9,10 +9,11 @@ use towline_common::model::{
 use towline_proto::v1::{Drift, Prospect};
 
 use super::{
-    dry_run::DryRunner,
+    DryRunner, Version,
     prospect::{
         describe_drift, prerequisite, prospect_for, refused, with_content, without_bookkeeping,
     },
+    prune::try_deleting,
 };
 use crate::{
     executor::{
@@ -20,7 +21,8 @@ use crate::{
         decide::{
             apply::{
                 adoption,
-                examine::{desired_object, examine},
+                examine::examine,
+                manifest::{Scaling, desired_object},
                 namespaces,
                 step::{self, Action, Presence, Situation, Step},
             },
@@ -69,7 +71,7 @@ impl DryRunner<'_> {
             )
         };
         let client = match self
-            .client(&collection.api_version, &collection.kind, false)
+            .client(&collection.api_version, &collection.kind, Version::Exact)
             .await
         {
             Ok(Some(client)) => client,
@@ -94,7 +96,8 @@ impl DryRunner<'_> {
             id,
             sequence: self.directive.sequence,
         };
-        let (id, limiter) = (&preview.id, &self.executor.limiter);
+        let id = &preview.id;
+        let limiter = &self.executor.limiter;
         let live = match limiter.run(Attempt::First, || preview.client.get(id)).await {
             Ok(live) => live,
             Err(error) => return Some(refused(id, &error, target.holds_secrets)),
@@ -157,7 +160,7 @@ impl DryRunner<'_> {
             } => {
                 let object = live.value();
                 namespaces::is_mislabelled(
-                    &desired_object(target, &object, false),
+                    &desired_object(target, &object, Scaling::ByManifest),
                     &object,
                     &self.owner.work,
                 )
@@ -203,7 +206,7 @@ impl DryRunner<'_> {
             .other_manifests(&self.owner.work, &target.id);
         let object = live.value();
         namespaces::dispute(
-            &desired_object(target, &object, false),
+            &desired_object(target, &object, Scaling::ByManifest),
             &object,
             &self.owner.work,
             false,
@@ -250,9 +253,14 @@ impl DryRunner<'_> {
         if let Some(dispute) = self.dispute(target, live) {
             return Ok(Some(prospect_for(id, Change::Conflict, dispute)));
         }
-        let is_scaled = examine(target, &client.resource, live, false).is_scaled;
+        let is_scaled = examine(target, &client.resource, live, Scaling::ByManifest).is_scaled;
         let is_autoscaled = is_scaled && client.has_autoscaler(id, live).await?;
-        let examination = examine(target, &client.resource, live, is_autoscaled);
+        let examination = examine(
+            target,
+            &client.resource,
+            live,
+            Scaling::autoscaled_if(is_autoscaled),
+        );
         let stamp = own_stamp(id, live);
         // Drift is measured against the manifest that the object was last given.
         let given = self
@@ -263,7 +271,15 @@ impl DryRunner<'_> {
             ownership == Ownership::Ours && stamp.is_some_and(|stamp| stamp.hash == given.hash)
         });
         let drift: Vec<Drift> = given
-            .map(|given| examine(given, &client.resource, live, is_autoscaled).drift)
+            .map(|given| {
+                examine(
+                    given,
+                    &client.resource,
+                    live,
+                    Scaling::autoscaled_if(is_autoscaled),
+                )
+                .drift
+            })
             .unwrap_or_default();
         let presence = Presence::Present {
             live,
@@ -305,7 +321,10 @@ impl DryRunner<'_> {
             (Step::Act(Action::Label, _), _) => {
                 let after = preview
                     .writer()
-                    .label(&desired_object(target, &live.value(), false), live)
+                    .label(
+                        &desired_object(target, &live.value(), Scaling::ByManifest),
+                        live,
+                    )
                     .await?;
                 let prospect = prospect_for(id, Change::Change, "it is used, and not owned");
                 return Ok(Some(with_content(
@@ -340,7 +359,7 @@ impl DryRunner<'_> {
             ..prospect_for(id, change, message)
         };
         let before = without_bookkeeping(live.value());
-        let manifest = desired_object(target, &live.value(), is_autoscaled);
+        let manifest = desired_object(target, &live.value(), Scaling::autoscaled_if(is_autoscaled));
         if change != Change::Drift {
             preview
                 .writer()
@@ -364,13 +383,11 @@ impl DryRunner<'_> {
             Err(error) => {
                 client.check_recreation(target, live, rules, error)?;
                 preview.recreate(live).await?;
-                let (prospect, before) = (
-                    Prospect {
-                        action: Change::Recreate.to_string(),
-                        ..prospect
-                    },
-                    given.map_or(before, Target::manifest),
-                );
+                let prospect = Prospect {
+                    action: Change::Recreate.to_string(),
+                    ..prospect
+                };
+                let before = given.map_or(before, Target::manifest);
                 Ok(Some(with_content(prospect, id, before, target.manifest())))
             }
         }
@@ -415,6 +432,6 @@ impl ObjectPreview<'_> {
         self.writer()
             .check_replacement(&self.body(self.target.manifest()), &live.value())
             .await?;
-        crate::executor::queries::prune::try_deleting(&self.client, &self.id, live).await
+        try_deleting(&self.client, &self.id, live).await
     }
 }
