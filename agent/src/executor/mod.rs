@@ -12,6 +12,8 @@ mod reconciler;
 mod registry;
 mod restore;
 mod saved;
+#[cfg(test)]
+mod testing;
 mod watches;
 
 pub(crate) use self::saved::load::{NewerFormat, Saved};

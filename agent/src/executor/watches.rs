@@ -367,3 +367,60 @@ impl Listener for Reflector {
         cache.enter(WatchPhase::Failed(error.clone()));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::executor::testing::{TestAgent, config_map, config_map_path, until};
+
+    const LISTS: &str = "GET /api/v1/configmaps";
+
+    #[tokio::test(start_paused = true)]
+    async fn works_share_a_watch_until_the_last_has_gone() {
+        let agent = TestAgent::start().await;
+        agent.apply("first", 1, &[config_map("a", "1")]).await;
+        agent.apply("second", 1, &[config_map("b", "1")]).await;
+        assert_eq!(agent.server.open_watches(), 1);
+
+        agent.send_tombstone("first", 2);
+        agent.reported("first", 2, "Healthy").await;
+        agent.server.delete(&config_map_path("b"));
+        until("the other is repaired", || {
+            agent.server.get(&config_map_path("b")).is_some()
+        })
+        .await;
+        assert_eq!(agent.server.times_of(LISTS).len(), 1);
+
+        agent.send_tombstone("second", 2);
+        until("the watch ends", || agent.server.open_watches() == 0).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_relist_finds_what_the_watch_missed_and_rewrites_nothing_else() {
+        let agent = TestAgent::start().await;
+        agent
+            .apply("web", 1, &[config_map("a", "1"), config_map("b", "1")])
+            .await;
+        agent.server.lose(&config_map_path("a"));
+        agent.server.expire_watches();
+
+        until("it is made again", || {
+            agent.server.get(&config_map_path("a")).is_some()
+        })
+        .await;
+        assert_eq!(agent.server.times_of(LISTS).len(), 2);
+        let other_writes = format!("PATCH {}", config_map_path("b"));
+        assert_eq!(agent.server.times_of(&other_writes).len(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_is_concluded_while_a_list_fails() {
+        let agent = TestAgent::start().await;
+        agent.server.fail(LISTS);
+        agent.send("web", 1, &[config_map("a", "1")]);
+        agent.reported("web", 1, "ApiUnavailable").await;
+        assert!(agent.server.get(&config_map_path("a")).is_none());
+
+        agent.server.recover();
+        agent.reported("web", 1, "Healthy").await;
+    }
+}

@@ -7,6 +7,8 @@ mod responses;
 mod send;
 mod steps;
 mod subscriptions;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 

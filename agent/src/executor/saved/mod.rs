@@ -7,6 +7,8 @@
 mod format;
 pub(super) mod load;
 pub(super) mod save;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 

@@ -16,6 +16,8 @@ pub(crate) mod revision;
 pub(crate) mod snapshot;
 pub(crate) mod status;
 pub(crate) mod summary;
+#[cfg(test)]
+mod tests;
 
 use tokio::time::Instant;
 

@@ -1,0 +1,335 @@
+//! A small stand-in for an API server: discovery, apply, get, delete, list and watch.
+//!
+//! It listens on a loopback port of the test's own runtime, as a `Member` is made from a
+//! kubeconfig.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    time::Instant,
+};
+
+const PLURALS: [(&str, &str); 4] = [
+    ("ConfigMap", "configmaps"),
+    ("Secret", "secrets"),
+    ("PersistentVolumeClaim", "persistentvolumeclaims"),
+    ("Job", "jobs"),
+];
+
+#[derive(Clone)]
+pub(crate) struct FakeApiServer {
+    pub(crate) port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By path.
+    objects: BTreeMap<String, Value>,
+    history: Vec<Change>,
+    watchers: Vec<Watcher>,
+    log: Vec<(Request, Instant)>,
+    /// Requests that start with one of these, as "METHOD /path", fail.
+    outages: Vec<String>,
+}
+
+struct Change {
+    kind: &'static str,
+    path: String,
+    object: Value,
+}
+
+struct Watcher {
+    request: Request,
+    events: mpsc::UnboundedSender<String>,
+}
+
+#[derive(Clone)]
+struct Request {
+    method: String,
+    path: String,
+    query: BTreeMap<String, String>,
+}
+
+impl Request {
+    fn starts_with(&self, prefix: &str) -> bool {
+        format!("{} {}", self.method, self.path).starts_with(prefix)
+    }
+
+    /// Whether this list or watch covers an object.
+    fn selects(&self, path: &str, object: &Value) -> bool {
+        let metadata = &object["metadata"];
+        let selector = |name: &str| self.query.get(name)?.split_once('=');
+        path.rsplit('/').nth(1) == self.path.rsplit('/').next()
+            && selector("labelSelector").is_none_or(|(key, value)| metadata["labels"][key] == value)
+            && selector("fieldSelector").is_none_or(|(_, name)| metadata["name"] == name)
+    }
+}
+
+impl Watcher {
+    fn tell(&self, change: &Change) {
+        if self.request.selects(&change.path, &change.object) {
+            let event = json!({"type": change.kind, "object": change.object});
+            // A client that has gone needs no events.
+            let _ = self.events.send(format!("{event}\n"));
+        }
+    }
+}
+
+/// Records every field of the object as applied by the agent.
+pub(crate) fn record_as_applied(object: &mut Value) {
+    fn fields(value: &Value) -> Value {
+        let entries = value.as_object().into_iter().flatten();
+        Value::Object(
+            entries
+                .map(|(key, value)| (format!("f:{key}"), fields(value)))
+                .collect(),
+        )
+    }
+    let entry = json!({"manager": "towline", "operation": "Apply", "fieldsV1": fields(object)});
+    object["metadata"]["managedFields"] = json!([entry]);
+}
+
+fn failure(code: u16, path: &str) -> (u16, Value) {
+    let name = path.rsplit('/').next();
+    (
+        code,
+        json!({"kind": "Status", "code": code, "message": "refused", "details": {"name": name}}),
+    )
+}
+
+impl State {
+    /// The version 1 stands for "absent" in an apply.
+    const FIRST_VERSION: usize = 100;
+
+    fn version(&self) -> usize {
+        Self::FIRST_VERSION + self.history.len()
+    }
+
+    fn commit(&mut self, kind: &'static str, path: &str, mut object: Value) -> Value {
+        object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
+        if kind == "DELETED" {
+            self.objects.remove(path);
+        } else {
+            self.objects.insert(path.into(), object.clone());
+        }
+        let change = Change {
+            kind,
+            path: path.into(),
+            object: object.clone(),
+        };
+        for watcher in &self.watchers {
+            watcher.tell(&change);
+        }
+        self.history.push(change);
+        object
+    }
+
+    fn answer(&mut self, request: &Request, mut body: Value) -> (u16, Value) {
+        let path = request.path.as_str();
+        if self.outages.iter().any(|it| request.starts_with(it)) {
+            return failure(503, path);
+        }
+        let is_collection = PLURALS.iter().any(|(_, plural)| path.ends_with(plural));
+        match (request.method.as_str(), self.objects.get(path).cloned()) {
+            ("GET", _) if path.ends_with("/v1") => (200, discovery(path)),
+            ("GET", _) if is_collection => {
+                let selected = self
+                    .objects
+                    .iter()
+                    .filter(|(path, object)| request.selects(path, object));
+                let items: Vec<_> = selected.map(|(_, object)| object).collect();
+                let metadata = json!({"resourceVersion": self.version().to_string()});
+                (200, json!({"metadata": metadata, "items": items}))
+            }
+            ("GET", Some(object)) => (200, object),
+            ("DELETE", Some(object)) => (200, self.commit("DELETED", path, object)),
+            ("PATCH", Some(_)) if body["metadata"]["resourceVersion"] == "1" => failure(409, path),
+            ("PATCH", old) => {
+                record_as_applied(&mut body);
+                body["metadata"]["uid"] = match old {
+                    Some(old) => old["metadata"]["uid"].clone(),
+                    None => format!("uid-{}", self.version()).into(),
+                };
+                (200, self.commit("MODIFIED", path, body))
+            }
+            _ => failure(404, path),
+        }
+    }
+
+    fn watch(&mut self, request: Request) -> mpsc::UnboundedReceiver<String> {
+        let from: usize = request.query["resourceVersion"].parse().unwrap();
+        let (events, receiver) = mpsc::unbounded_channel();
+        let watcher = Watcher { request, events };
+        for change in &self.history[from - Self::FIRST_VERSION..] {
+            watcher.tell(change);
+        }
+        self.watchers.push(watcher);
+        receiver
+    }
+}
+
+fn discovery(path: &str) -> Value {
+    let resources = PLURALS.map(|(kind, name)| {
+        json!({"name": name, "singularName": "", "kind": kind, "namespaced": true, "verbs": []})
+    });
+    let api_version = path.splitn(3, '/').last();
+    json!({"groupVersion": api_version, "resources": resources})
+}
+
+impl FakeApiServer {
+    pub(crate) async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
+        let accepting = server.clone();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(accepting.clone().serve(stream));
+            }
+        });
+        // A paused clock jumps to the next timer whenever all tasks wait, even for a socket. This
+        // keeps the jumps short.
+        tokio::spawn(async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        });
+        server
+    }
+
+    /// One request a connection.
+    async fn serve(self, stream: TcpStream) -> std::io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut stream = BufReader::new(stream);
+        let (request, body) = read_request(&mut stream).await?;
+        if !request.query.contains_key("watch") {
+            self.state
+                .lock()
+                .log
+                .push((request.clone(), Instant::now()));
+            let (code, answer) = self.state.lock().answer(&request, body);
+            let answer = answer.to_string();
+            let head = format!(
+                "HTTP/1.1 {code} -\r\nconnection: close\r\ncontent-length: {}",
+                answer.len()
+            );
+            return stream
+                .write_all(format!("{head}\r\n\r\n{answer}").as_bytes())
+                .await;
+        }
+        let mut events = self.state.lock().watch(request);
+        stream
+            .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n")
+            .await?;
+        loop {
+            tokio::select! {
+                Some(event) = events.recv() => stream.write_all(event.as_bytes()).await?,
+                _closed = stream.read_u8() => return Ok(()),
+            }
+        }
+    }
+
+    pub(crate) fn get(&self, path: &str) -> Option<Value> {
+        self.state.lock().objects.get(path).cloned()
+    }
+
+    pub(crate) fn paths(&self, prefix: &str) -> Vec<String> {
+        let state = self.state.lock();
+        state
+            .objects
+            .keys()
+            .filter(|path| path.starts_with(prefix))
+            .cloned()
+            .collect()
+    }
+
+    /// Changes an object as somebody else would.
+    pub(crate) fn edit(&self, path: &str, change: impl FnOnce(&mut Value)) {
+        let mut object = self.get(path).unwrap();
+        change(&mut object);
+        self.state.lock().commit("MODIFIED", path, object);
+    }
+
+    pub(crate) fn delete(&self, path: &str) {
+        let object = self.get(path).unwrap();
+        self.state.lock().commit("DELETED", path, object);
+    }
+
+    /// Deletes an object and tells no watch.
+    pub(crate) fn lose(&self, path: &str) {
+        self.state.lock().objects.remove(path);
+    }
+
+    /// Tells every watch that it has fallen too far behind.
+    pub(crate) fn expire_watches(&self) {
+        let event = json!({"type": "ERROR", "object": {"code": 410}});
+        for watcher in &self.state.lock().watchers {
+            // A client that has gone needs no events.
+            let _ = watcher.events.send(format!("{event}\n"));
+        }
+    }
+
+    pub(crate) fn open_watches(&self) -> usize {
+        let state = self.state.lock();
+        state
+            .watchers
+            .iter()
+            .filter(|it| !it.events.is_closed())
+            .count()
+    }
+
+    /// Fails the requests that start with "METHOD /path", until `recover`.
+    pub(crate) fn fail(&self, prefix: &str) {
+        self.state.lock().outages.push(prefix.into());
+    }
+
+    pub(crate) fn recover(&self) {
+        self.state.lock().outages.clear();
+    }
+
+    /// When each request came that starts with "METHOD /path". Watches are left out.
+    pub(crate) fn times_of(&self, prefix: &str) -> Vec<Instant> {
+        let state = self.state.lock();
+        let matching = state
+            .log
+            .iter()
+            .filter(|(request, _)| request.starts_with(prefix));
+        matching.map(|(_, at)| *at).collect()
+    }
+}
+
+async fn read_request(stream: &mut BufReader<TcpStream>) -> std::io::Result<(Request, Value)> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if stream.read_line(&mut head).await? == 0 {
+            return Err(std::io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+    stream.read_exact(&mut body).await?;
+
+    let words: Vec<_> = head.splitn(3, ' ').collect();
+    let (path, query) = words[1].split_once('?').unwrap_or((words[1], ""));
+    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let request = Request {
+        method: words[0].into(),
+        path: path.into(),
+        query: pairs
+            .map(|(key, value)| (key.into(), decode(value)))
+            .collect(),
+    };
+    Ok((request, serde_json::from_slice(&body).unwrap_or_default()))
+}

@@ -1,0 +1,191 @@
+//! What the executor's unit tests share: a fake API server, and an executor that runs against it.
+
+pub(super) mod api_server;
+
+use std::{sync::Arc, time::Duration};
+
+use clap::Parser;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use towline_common::{
+    model::{bundle::Packed, names::Name},
+    runtime::server::Monitor,
+};
+use towline_proto::v1::{Bundle, Chunk, Directive, Tombstone, WorkReport, WorkSpec};
+
+use self::api_server::FakeApiServer;
+use super::{Context, NewerFormat, Running, Saved};
+use crate::{
+    identity::Membership,
+    member::{Member, secrets::Secrets},
+    options::Pace,
+    reports::Reports,
+};
+
+/// How the requests start that save the Works.
+pub(super) const SAVES: &str = "PATCH /api/v1/namespaces/agent/secrets/";
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    pace: Pace,
+}
+
+fn default_pace() -> Pace {
+    Flags::parse_from(["agent"]).pace
+}
+
+pub(super) async fn member_of(server: &FakeApiServer) -> Member {
+    let url = format!("http://127.0.0.1:{}", server.port);
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "fake",
+        "contexts": [{"name": "fake", "context": {"cluster": "fake", "user": "fake"}}],
+        "clusters": [{"name": "fake", "cluster": {"server": url}}],
+        "users": [{"name": "fake", "user": {}}],
+    });
+    let file = std::env::temp_dir().join(format!("towline-kubeconfig-{:x}", fastrand::u64(..)));
+    std::fs::write(&file, kubeconfig.to_string()).unwrap();
+    let member = Member::new(Some(&file), default_pace(), &Monitor::default()).await;
+    std::fs::remove_file(file).unwrap();
+    member.unwrap()
+}
+
+pub(super) fn config_map(name: &str, value: &str) -> Value {
+    let metadata = json!({"name": name});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"key": value}})
+}
+
+pub(super) fn config_map_path(name: &str) -> String {
+    format!("/api/v1/namespaces/shop/configmaps/{name}")
+}
+
+pub(super) fn spec_of(manifests: &[Value]) -> WorkSpec {
+    WorkSpec {
+        manifests: manifests.iter().map(Value::to_string).collect(),
+        default_namespace: "shop".into(),
+        ..WorkSpec::default()
+    }
+}
+
+pub(super) fn pack(spec: WorkSpec) -> Packed {
+    Packed::new(&Bundle {
+        spec: Some(spec),
+        ..Bundle::default()
+    })
+}
+
+/// Its sequence is its revision. With no bundle it is a tombstone.
+pub(super) fn directive(work: &str, revision: u32, bundle: Option<&Packed>) -> Directive {
+    Directive {
+        workspace: "team".into(),
+        name: work.into(),
+        revision,
+        sequence: revision.into(),
+        digest: bundle.map(|it| it.digest.to_string()).unwrap_or_default(),
+        tombstone: bundle.is_none().then(Tombstone::default),
+        ..Directive::default()
+    }
+}
+
+/// Waits for something to hold, for at most a minute of the paused clock.
+pub(super) async fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "timed out waiting for: {what}");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// An executor, with the test in the place of its broker.
+pub(super) struct TestAgent {
+    pub(super) server: FakeApiServer,
+    pub(super) running: Running,
+    reports: Arc<Reports>,
+}
+
+impl TestAgent {
+    pub(super) async fn start() -> Self {
+        Self::resume(FakeApiServer::start().await).await.unwrap()
+    }
+
+    /// Starts from whatever has been saved on `server`.
+    pub(super) async fn resume(server: FakeApiServer) -> Result<Self, NewerFormat> {
+        let secrets = Secrets::new(member_of(&server).await, Name::label("agent").unwrap());
+        let saved = Saved::load(&secrets).await.unwrap();
+        let reports = Arc::new(Reports::default());
+        let context = Context {
+            secrets,
+            membership: Membership {
+                broker_id: "broker".into(),
+                ..Membership::default()
+            },
+            pace: default_pace(),
+            default_settle: Duration::ZERO,
+            reports: reports.clone(),
+            reports_status: true,
+            monitor: Monitor::default(),
+            repairs: Default::default(),
+        };
+        Ok(Self {
+            server,
+            running: Running::resume(context, saved)?,
+            reports,
+        })
+    }
+
+    pub(super) async fn stop(self) -> FakeApiServer {
+        self.running.finish().await;
+        self.server
+    }
+
+    pub(super) fn send(&self, work: &str, revision: u32, manifests: &[Value]) {
+        let packed = pack(spec_of(manifests));
+        let executor = self.running.executor();
+        executor.announce(vec![directive(work, revision, Some(&packed))], false);
+        executor.receive(Chunk {
+            workspace: "team".into(),
+            name: work.into(),
+            data: packed.bytes,
+            last: true,
+            ..Chunk::default()
+        });
+    }
+
+    pub(super) fn send_tombstone(&self, work: &str, revision: u32) {
+        self.running
+            .executor()
+            .announce(vec![directive(work, revision, None)], false);
+    }
+
+    /// Sends a revision, and waits until it is Healthy.
+    pub(super) async fn apply(&self, work: &str, revision: u32, manifests: &[Value]) {
+        self.send(work, revision, manifests);
+        self.reported(work, revision, "Healthy").await;
+    }
+
+    /// Waits for a report with this state or reason.
+    pub(super) async fn reported(&self, work: &str, revision: u32, word: &str) -> WorkReport {
+        let fits = |report: &WorkReport| {
+            let status = report.status.as_ref().unwrap();
+            report.name == work
+                && report.sequence == u64::from(revision)
+                && (status.state == word || status.reason == word)
+        };
+        let mut found = None;
+        until(word, || {
+            self.reports.send_all_again();
+            found = self.reports.take().works.into_iter().find(fits);
+            found.is_some()
+        })
+        .await;
+        found.unwrap()
+    }
+
+    /// The names of the Works that the agent would list in its hello.
+    pub(super) fn held(&self) -> Vec<String> {
+        let held = self.running.executor().held();
+        held.into_iter().map(|work| work.name).collect()
+    }
+}
