@@ -13,7 +13,7 @@ use towline_common::model::{
 
 use crate::{
     executor::{
-        client::{ActionResult, remove::Removed},
+        client::{actions::ActionResult, remove::Removed},
         decide::{
             object::{finding::Finding, live::Live},
             pass::request::{ApplyRequest, Attempt},

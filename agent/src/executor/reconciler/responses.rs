@@ -13,7 +13,7 @@ use super::{
 use crate::{
     executor::{
         client::{
-            ActionResult,
+            actions::ActionResult,
             remove::{RemovalOutcome, Removed},
             write::StoredObject,
         },

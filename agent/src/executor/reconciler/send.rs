@@ -12,7 +12,8 @@ use crate::{
     executor::{
         Executor,
         client::{
-            ActionResult, ObjectClient,
+            ObjectClient,
+            actions::ActionResult,
             remove::{RemovalOptions, RemovalOutcome, Removed},
         },
         decide::{
