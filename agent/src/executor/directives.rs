@@ -189,6 +189,7 @@ impl Executor {
         batch: u64,
     ) {
         directive.requires.shrink_to_fit();
+        let traceparent = std::mem::take(&mut directive.traceparent).into();
         let mut desired = Desired {
             directive,
             content,
@@ -200,6 +201,7 @@ impl Executor {
             self.unsaved.mark(&key);
             let mut entry = WorkEntry::new(desired, Progress::default(), batch);
             entry.version = 1;
+            entry.traceparent = traceparent;
             return self.add(registry, key, entry);
         };
         entry.wake.notify_one();
@@ -212,6 +214,7 @@ impl Executor {
         entry.desired = desired;
         entry.refused = None;
         entry.batch = batch;
+        entry.traceparent = traceparent;
         entry.version += 1;
         registry.reindex(&key);
         self.unsaved.mark(&key);

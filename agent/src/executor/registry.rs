@@ -42,6 +42,8 @@ pub(super) struct WorkEntry {
     /// back in time.
     pub(super) refused: Option<Arc<Desired>>,
     pub(super) wake: Arc<Notify>,
+    /// The trace that the directive came in, until it has been carried out. It is not saved.
+    pub(super) traceparent: Box<str>,
     /// The batch that brought the directive. Saved ones count as of the first.
     pub(super) batch: u64,
     /// The sequence at which the Work is Healthy now, if it is.
@@ -75,6 +77,7 @@ impl WorkEntry {
             progress,
             refused: None,
             wake: Arc::default(),
+            traceparent: Box::default(),
             batch,
             healthy_at: None,
             removed_at: None,

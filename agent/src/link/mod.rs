@@ -21,6 +21,7 @@ use towline_common::runtime::{
     refusal::Refusal,
     server::Monitor,
 };
+use tracing::Instrument;
 
 use crate::{
     blockers,
@@ -157,12 +158,17 @@ impl BrokerClient<'_> {
             dialer: Arc::new(dialer),
             address,
         };
+        let span = tracing::debug_span!(
+            "session",
+            workspace = credential.membership.workspace,
+            cluster = credential.membership.cluster,
+        );
         let (renewal, due) = watch::channel(None);
         let Err(error) = tokio::select! {
             renewed = self.renew_when_due(credential, &channel, due, timing) => {
                 return Ok(renewed);
             }
-            ended = self.run_session(connection, handler, &renewal) => ended,
+            ended = self.run_session(connection, handler, &renewal).instrument(span) => ended,
         };
         if error.is(Refusal::CertificateExpired) {
             self.renew(credential, channel).await

@@ -5,6 +5,7 @@ mod gather;
 mod queue;
 mod responses;
 mod send;
+mod spans;
 mod steps;
 mod subscriptions;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod tests;
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Notify, time::Instant};
+use tracing::Span;
 
 use self::{queue::RequestQueue, subscriptions::Subscriptions};
 use super::{
@@ -46,6 +48,8 @@ pub(super) struct Reconciler {
     throttle: ReportThrottle,
     /// The registry's version of this Work that must be saved before anything is deleted.
     must_save: u64,
+    /// Of the last pass, while it has requests queued.
+    span: Span,
 }
 
 /// Reaches the Work's entry in the registry, and what all Works share.
@@ -54,6 +58,13 @@ struct WorkHandle {
     owner: Owner,
     /// Calls for another pass. It also tells this Work's entry from a later one of the same name.
     wake: Arc<Notify>,
+}
+
+/// What a pass takes from the Work's entry as it begins.
+struct Latest {
+    desired: Arc<Desired>,
+    refused: Option<Arc<Desired>>,
+    traceparent: Box<str>,
 }
 
 impl WorkHandle {
@@ -95,6 +106,7 @@ impl Reconciler {
             requests: RequestQueue::default(),
             throttle: ReportThrottle::default(),
             must_save: entry.version,
+            span: Span::none(),
         }
     }
 
@@ -145,10 +157,14 @@ impl Reconciler {
     /// One pass. None once the Work has been forgotten.
     fn reconcile(&mut self) -> Option<Pass> {
         let mut pass = Pass::new(Instant::now());
-        let (desired, refused) = self
-            .work
-            .with_entry(|entry| (entry.desired.clone(), entry.refused.clone()))?;
-        self.desired = desired;
+        let latest = self.work.with_entry(|entry| Latest {
+            desired: entry.desired.clone(),
+            refused: entry.refused.clone(),
+            traceparent: entry.traceparent.clone(),
+        })?;
+        self.desired = latest.desired;
+        self.span = self.pass_span(&latest.traceparent);
+        let _in_pass = self.span.clone().entered();
         self.requests.clear_queued();
         // An agent may have thousands of Works at rest, each with room for more than it holds.
         self.state.objects.shrink_to_fit();
@@ -176,7 +192,7 @@ impl Reconciler {
             self.work.wake.notify_one();
         }
 
-        self.report(refused.as_deref(), blocked, is_pruned, &mut pass)?;
+        self.report(latest.refused.as_deref(), blocked, is_pruned, &mut pass)?;
         Some(pass)
     }
 }

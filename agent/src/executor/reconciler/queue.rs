@@ -96,6 +96,12 @@ pub(super) enum Response {
     Remove(Box<Removal>, Result<Removed, Finding>),
 }
 
+impl Response {
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Apply(_, Err(_)) | Self::Remove(_, Err(_)))
+    }
+}
+
 #[derive(Default)]
 struct Backlog {
     waiting: VecDeque<Queued>,
@@ -148,6 +154,10 @@ impl RequestQueue {
 
     pub(super) fn has_first_attempts(&self) -> bool {
         !self.first_attempts.waiting.is_empty()
+    }
+
+    pub(super) fn has_queued(&self) -> bool {
+        self.has_first_attempts() || !self.retries.waiting.is_empty()
     }
 
     pub(super) fn is_busy(&self, id: &ObjectId) -> bool {

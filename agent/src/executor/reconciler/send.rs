@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use towline_common::model::{manifest::ObjectId, spec::policy::Deletion, states::ObjectState};
+use towline_common::{
+    model::{manifest::ObjectId, spec::policy::Deletion, states::ObjectState},
+    runtime::trace_context,
+};
+use tracing::{Instrument, Span};
 
 use super::{
     Reconciler,
@@ -38,6 +42,7 @@ impl Reconciler {
                     attempt.is_busy = true;
                 }
             }
+            let span = self.request_span(&queued.request);
             let account = self.subscriptions.account.clone();
             let task = RequestTask {
                 executor: executor.clone(),
@@ -46,15 +51,22 @@ impl Reconciler {
                 member: executor.context.secrets.member.impersonating(account),
                 endpoint: queued.endpoint,
             };
-            self.requests.running.spawn(async move {
+            let sending = async move {
                 let send = || task.send(queued.request);
                 let response = task.executor.limiter.run(in_flight.attempt, send).await;
+                if response.is_refusal() {
+                    trace_context::mark_failed(&Span::current());
+                }
                 Done {
                     in_flight,
                     endpoint: task.endpoint,
                     response,
                 }
-            });
+            };
+            self.requests.running.spawn(sending.instrument(span));
+        }
+        if !self.requests.has_queued() {
+            self.span = Span::none();
         }
     }
 }

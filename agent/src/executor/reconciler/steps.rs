@@ -222,6 +222,10 @@ impl Reconciler {
             StatusOverride::new(AssignmentState::Diverged, "Diverged", message)
                 .apply_to(&mut status);
         }
+        let has_failed = status.state == AssignmentState::Failed
+            && !self.requests.has_queued()
+            && self.requests.running.is_empty();
+        let is_carried_out = (is_healthy && is_pruned) || is_removed || has_failed;
         let is_sent = self.throttle.admit(sequence, &status, pass);
         let answered = refused.unwrap_or(desired).directive.sequence;
         let key = &self.work.owner.work;
@@ -233,6 +237,9 @@ impl Reconciler {
             let became_removed = is_removed && entry.removed_at != Some(sequence);
             entry.healthy_at = is_healthy.then_some(sequence);
             entry.removed_at = is_removed.then_some(sequence);
+            if is_carried_out && Arc::ptr_eq(&entry.desired, &self.desired) {
+                entry.traceparent = Box::default();
+            }
             if became_healthy || became_removed {
                 executor.registry_changed.send_replace(());
             }
