@@ -90,7 +90,7 @@ async fn an_apply_and_a_delete_are_followed_from_the_command_line_to_the_members
             steps(&path),
             [
                 "towline: towline apply",
-                "towline-broker: towline.v1.WorkService/ApplyWork",
+                "towline-broker: towline.v1.WorkService/ApplyWorks",
                 "towline-broker: commit",
                 "towline-broker: send directive",
                 "towline-agent: reconcile",
