@@ -15,7 +15,7 @@ use towline_proto::v1::BackupSummary;
 
 use crate::{
     data_dir::{self, ADMIN_CONFIG, DataDir, DataDirError, folder::Folder, symlinks},
-    fleet::{Tx, rewinds},
+    fleet::{Tx, session::brokers::start_after_restore},
     options::{Command, Storage},
     store::{
         Cipher, Store,
@@ -133,7 +133,7 @@ fn restore(path: &Path, storage: &Storage) -> Result<(), CommandError> {
     let database = dir.open_database(storage, ALL_EVENTS)?;
     backup::load(file, &Store::new(database, cipher))?;
     let finish = |tx: &mut Tx| {
-        rewinds::after_restore(tx);
+        start_after_restore(tx);
         if dir.admin_token(tx).is_some() {
             Ok(())
         } else {

@@ -17,6 +17,7 @@ mod commands;
 mod data_dir;
 mod diff;
 mod fleet;
+mod hints;
 mod metrics;
 mod options;
 mod pki;
@@ -34,7 +35,6 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::options::Options;
-use crate::start_error::StartError; // SHIM
 
 /// Runs `towline-broker` with the process's arguments.
 pub fn main() -> ExitCode {

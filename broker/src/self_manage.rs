@@ -4,6 +4,7 @@
 use std::{ffi::OsString, time::Duration};
 
 use tokio_util::sync::CancellationToken;
+use towline_agent::AgentError;
 use towline_common::{
     model::{
         crypto::random,
@@ -14,7 +15,8 @@ use towline_common::{
 };
 
 use crate::{
-    fleet::enrolment,
+    api::error::ApiError,
+    fleet::auth::self_join::{SELF_MANAGE_ACTOR, prepare_self_join},
     options::SelfManage,
     pki::PkiError,
     state::{Intent, State, StateError},
@@ -23,11 +25,25 @@ use crate::{
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
-enum EnrolError {
+enum SelfManageError {
+    #[error(transparent)]
+    Agent(#[from] AgentError),
+    #[error(transparent)]
+    Refused(ApiError),
     #[error(transparent)]
     Pki(#[from] PkiError),
     #[error(transparent)]
-    State(#[from] StateError),
+    State(StateError),
+}
+
+/// A refusal gets the advice that a caller of the API would see.
+impl From<StateError> for SelfManageError {
+    fn from(error: StateError) -> Self {
+        match error {
+            StateError::Refused(refusal) => Self::Refused(refusal.into()),
+            other => Self::State(other),
+        }
+    }
 }
 
 /// Returns when the broker stops. Whatever happens to the agent, the broker goes on.
@@ -61,16 +77,14 @@ pub(crate) async fn run(
             let stop = stop.clone();
             move || {
                 let enrol = async |member_uid: &str| {
-                    let token = enrol(&state, name.clone(), member_uid, address.clone()).await;
-                    // SHIM: `run_embedded` takes a `String`.
-                    token.map_err(|error| error.to_string())
+                    enrol(&state, name.clone(), member_uid, address.clone()).await
                 };
                 towline_agent::run_embedded(arguments, enrol, stop)
             }
         };
         let problem = match tokio::task::spawn_blocking(agent).await {
             Ok(Ok(())) => continue,
-            Ok(Err(error)) => error,
+            Ok(Err(error)) => error.to_string(),
             Err(panic) => panic.to_string(),
         };
         tracing::warn!("the broker's own cluster is not managed for now: {problem}");
@@ -86,7 +100,7 @@ async fn enrol(
     name: Option<Name>,
     member_uid: &str,
     address: Address,
-) -> Result<JoinToken, EnrolError> {
+) -> Result<JoinToken, SelfManageError> {
     let secret = TokenSecret::generate();
     let member_uid = member_uid.to_owned();
     let ca_fingerprint = state.fleet().authority.fingerprint()?;
@@ -96,11 +110,11 @@ async fn enrol(
         secret: secret.clone(),
     };
     let intent = Intent {
-        actor: enrolment::ACTOR.into(),
+        actor: SELF_MANAGE_ACTOR.into(),
         validate_only: false,
     };
     let written = state.write(intent, move |tx| {
-        enrolment::prepare(tx, name, &member_uid, &secret, random())
+        prepare_self_join(tx, name, &member_uid, &secret, random())
     });
     written.await?;
     Ok(token)

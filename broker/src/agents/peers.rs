@@ -193,9 +193,9 @@ impl Peers {
         let fleet = self.state.fleet();
         let lease = fleet.brokers.get(peer).ok_or(ConnectError::LeaseLapsed)?;
         let address: Address = lease.address.parse()?;
-        let (certificate, key) = fleet.authority.issue_peer(Time::now())?;
+        let own = fleet.authority.issue_for_peer(Time::now())?;
         let trust = Trust::bundle(&fleet.authority.bundle())?;
-        let dialer = Dialer::new(trust, Some((&certificate, &key)))?;
+        let dialer = Dialer::new(trust, Some((&own.chain, &own.key)))?;
         let (_, channel) = dialer.dial_any(&[address]).await?;
         Ok(channel)
     }

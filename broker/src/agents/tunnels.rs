@@ -280,5 +280,5 @@ pub(crate) fn offline(cluster: &Key) -> Failure {
 /// Brokers name a cluster to each other as WORKSPACE/NAME.
 pub(crate) fn parse_cluster(text: &str) -> Option<Key> {
     let (workspace, name) = text.split_once('/')?;
-    Key::host_named(workspace, name).ok()
+    Key::parse_host(workspace, name).ok()
 }

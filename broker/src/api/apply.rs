@@ -1,20 +1,30 @@
 //! The way from a request's Works to a commit, with the costly steps kept off the writer and the
 //! runtime.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use prost::Message;
 use tonic::Status;
-use towline_common::model::{AtField, Invalid, names::Name, spec, states::Outcome};
+use towline_common::model::{
+    AtField, Invalid, manifest::ObjectId, names::Name, spec, states::Outcome,
+};
 use towline_proto::v1;
 use tracing::Span;
 
-use super::request::expected_versions;
+use super::{error::ApiError, request::expected_versions, status::internal};
 use crate::{
+    api::views::works::work_view,
     auth::Caller,
-    fleet::{self, Fleet, FleetError, Tx, brake, draft::Draft, records::Key, views, works},
+    fleet::{
+        Fleet, Tx,
+        brake::checks::{Confirmed, check_applied_works},
+        model::error::DecisionError,
+        records::Key,
+        work::{apply::apply_works, draft::Draft, moves::mark_possible_moves},
+    },
+    render::object_ids,
     state::{Intent, State, StateError},
-    store::bundles::{Bundles, SMALL_BYTES, objects_of},
+    store::bundles::{Bundles, SMALL_BYTES},
 };
 
 /// An apply that was decided, and not stored.
@@ -77,10 +87,10 @@ impl Applier {
                 };
                 drafts.push(draft_one(&fleet, &caller, work, version, content, locate)?);
             }
-            Ok(drafts)
+            Ok::<_, Status>(drafts)
         };
-        let mut drafts = self.bundles.weighed(cost, read).await?;
-        Draft::acquaint(&mut drafts);
+        let mut drafts = self.bundles.run_blocking_if_large(cost, read).await??;
+        mark_possible_moves(&mut drafts);
         if let [draft] = &drafts[..] {
             Span::current()
                 .record("workspace", &*draft.key.workspace)
@@ -94,7 +104,7 @@ impl Applier {
         &self,
         intent: Intent,
         mut drafts: Vec<Draft>,
-        decide: impl Fn(&mut Tx, &Arc<Vec<Draft>>) -> fleet::Result<T> + Clone + Send + 'static,
+        decide: impl Fn(&mut Tx, &Arc<Vec<Draft>>) -> Result<T, DecisionError> + Clone + Send + 'static,
     ) -> Result<T, Status> {
         let mut attempts = 0;
         loop {
@@ -108,7 +118,10 @@ impl Applier {
                 .await;
             attempts += 1;
             // Another writer may have replaced the revision whose objects were just read.
-            let is_conflict = matches!(outcome, Err(StateError::Refused(FleetError::Conflict(_))));
+            let is_conflict = matches!(
+                outcome,
+                Err(StateError::Refused(DecisionError::Conflict { .. }))
+            );
             if is_conflict
                 && attempts < MAX_COMMIT_ATTEMPTS
                 && let Some(stale) = Arc::into_inner(shared)
@@ -124,7 +137,7 @@ impl Applier {
     async fn read_replaced_objects(&self, drafts: &mut [Draft]) -> Result<(), Status> {
         for draft in drafts {
             if let Some(digest) = draft.needs_objects_of(&self.state.fleet()) {
-                let objects = self.bundles.read(digest, objects_of).await?;
+                let objects = self.bundles.with_stored_spec(digest, objects_of).await??;
                 draft.replaced = Some((digest, objects));
             }
         }
@@ -133,7 +146,7 @@ impl Applier {
 
     fn has_stale_objects(&self, drafts: &[Draft]) -> bool {
         let fleet = self.state.fleet();
-        drafts.iter().any(|draft| draft.is_outrun(&fleet))
+        drafts.iter().any(|draft| draft.is_stale(&fleet))
     }
 
     pub(super) async fn apply(
@@ -142,7 +155,7 @@ impl Applier {
         request: v1::ApplyWorksRequest,
     ) -> Result<Vec<v1::ApplyWorkResponse>, Status> {
         let intent = caller.intent(request.validate_only);
-        let confirm = request.confirm;
+        let confirm = Confirmed::from(request.confirm);
         let drafts = self
             .draft(
                 caller,
@@ -158,12 +171,12 @@ impl Applier {
         &self,
         intent: Intent,
         drafts: Vec<Draft>,
-        confirm: bool,
+        confirm: Confirmed,
     ) -> Result<Vec<v1::ApplyWorkResponse>, Status> {
         let decide = move |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
-            let outcomes = works::apply(tx, drafts, confirm)?;
+            let outcomes = apply_works(tx, drafts, confirm)?;
             let respond = |(draft, outcome): (&Draft, _)| {
-                let work = Some(views::work(tx, &draft.key, tx.work(&draft.key)?));
+                let work = Some(work_view(tx, &draft.key, tx.work(&draft.key)?));
                 Ok(v1::ApplyWorkResponse {
                     work,
                     outcome: format!("{outcome}"),
@@ -183,10 +196,11 @@ impl Applier {
     ) -> Result<DryRun, Status> {
         let decide = |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
             let before = Fleet::clone(tx);
-            let outcomes = works::apply(tx, drafts, true)?;
-            let needs_confirmation = brake::check_works(tx, drafts)
+            let outcomes = apply_works(tx, drafts, Confirmed::Yes)?;
+            let keys = drafts.iter().map(|draft| &draft.key);
+            let needs_confirmation = check_applied_works(tx, keys)
                 .err()
-                .map(|refusal| refusal.to_string());
+                .map(|refusal| ApiError::from(refusal).to_string());
             Ok(DryRun {
                 before,
                 after: Fleet::clone(tx),
@@ -218,14 +232,19 @@ fn draft_one(
             .map_err(&locate)?,
     };
     let spec = work.spec.unwrap_or_default();
-    let draft = match Draft::new(fleet, key, metadata.labels, spec, expected_version) {
-        Err(FleetError::Invalid(invalid)) => return Err(locate(invalid).into()),
+    let read = Draft::read(fleet, key, metadata.labels, spec, expected_version);
+    let draft = match read.map_err(ApiError::from) {
+        Err(ApiError::Invalid(invalid)) => return Err(locate(invalid).into()),
         other => other?,
     };
     if content == ContentSource::New {
         spec::check_expressions(&draft.spec).map_err(|invalid| locate(invalid.within("spec")))?;
     }
     Ok(draft)
+}
+
+pub(super) fn objects_of(spec: v1::WorkSpec) -> Result<BTreeSet<ObjectId>, Status> {
+    object_ids(&spec).map_err(internal)
 }
 
 /// In bytes, or their like.

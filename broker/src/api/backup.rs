@@ -18,7 +18,7 @@ use super::{
     streams::{self, Outbound},
 };
 use crate::{
-    fleet::events::Event,
+    fleet::model::event::Event,
     state::State,
     store::{Store, backup},
 };
@@ -92,7 +92,7 @@ impl BackupService for BackupApi {
                 format!("{} bytes, SHA-256 {}", summary.size_bytes, summary.sha256),
             );
             let recorded = state.write(caller.intent_to_commit(), move |tx| {
-                tx.record(event);
+                tx.record_action(event);
                 Ok(())
             });
             // A store that can no longer be written is the one most in need of a backup.

@@ -9,7 +9,7 @@ use super::{
     status::internal,
 };
 use crate::{
-    fleet::{FleetError, events::Event},
+    fleet::model::{error::DecisionError, event::Event},
     state::State,
 };
 
@@ -55,14 +55,16 @@ impl BrokerService for BrokerApi {
                 response.fingerprint
             ),
         );
-        let written = self.state.write(caller.intent(request.validate_only), move |tx| {
-            if tx.authority.generation() + 1 != next.generation() {
-let problem = "the CA was rotated by somebody else just now; there is no need to rotate it again";
-return Err(FleetError::Conflict(problem.into())); }
-tx.put_authority(next);
-            tx.record(event);
-            Ok(response)
-        });
+        let written = self
+            .state
+            .write(caller.intent(request.validate_only), move |tx| {
+                if tx.authority.generation() + 1 != next.generation() {
+                    return Err(DecisionError::CaAlreadyRotated);
+                }
+                tx.put_authority(next);
+                tx.record_action(event);
+                Ok(response)
+            });
         reply(written.await?)
     }
 }

@@ -20,12 +20,19 @@ use super::{
 };
 use crate::{
     agents::sessions::Sessions,
+    api::views::{clusters::cluster_view, metadata::name_only},
     fleet::{
-        self, Fleet, Subject, Tx,
-        clusters::{self, ClusterDraft},
-        joining,
-        records::{Key, Settings},
-        settings, sharing, views, within,
+        Fleet, Subject, Tx,
+        auth::approval::{approve_cluster, deny_cluster},
+        cluster::{
+            apply::{ClusterDraft, apply_clusters, label_cluster},
+            remove::{Workloads, delete_cluster},
+            settings::{configure_cluster, read_settings, taint_cluster},
+            sharing::{accept_share, share_cluster, unshare_cluster},
+        },
+        model::error::DecisionError,
+        records::Key,
+        within,
     },
     state::{Intent, State},
 };
@@ -42,7 +49,7 @@ impl ClusterApi {
         &self,
         intent: Intent,
         key: Key,
-        decide: impl FnOnce(&mut Tx, &Key) -> fleet::Result<()> + Send + 'static,
+        decide: impl FnOnce(&mut Tx, &Key) -> Result<(), DecisionError> + Send + 'static,
     ) -> Result<Option<v1::Cluster>, Status> {
         let sessions = self.sessions.clone();
         let written = self.state.write(intent, move |tx| {
@@ -86,7 +93,11 @@ impl ClusterService for ClusterApi {
         let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
         let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         reply(v1::GetClusterResponse {
-            cluster: Some(cluster_view(&self.sessions, &self.state.fleet(), &key)?),
+            cluster: Some(live_cluster_view(
+                &self.sessions,
+                &self.state.fleet(),
+                &key,
+            )?),
         })
     }
 
@@ -120,7 +131,7 @@ impl ClusterService for ClusterApi {
                 ..
             } = cluster.metadata.unwrap_or_default();
             let settings = match cluster.spec {
-                Some(spec) => Some(Settings::read(spec)?),
+                Some(spec) => Some(read_settings(spec)?),
                 None => None,
             };
             Ok(ClusterDraft {
@@ -141,7 +152,7 @@ impl ClusterService for ClusterApi {
         let written = self
             .state
             .write(caller.intent(request.validate_only), move |tx| {
-                let outcomes = clusters::apply(tx, &drafts, request.confirm)?;
+                let outcomes = apply_clusters(tx, &drafts, request.confirm.into())?;
                 let applied = |(draft, outcome): (&ClusterDraft, _)| v1::AppliedCluster {
                     cluster: cluster_summary(&sessions, tx, &draft.key),
                     outcome: format!("{outcome}"),
@@ -167,7 +178,7 @@ impl ClusterService for ClusterApi {
                     settings: None,
                     expected_version: request.expected_version,
                 };
-                clusters::label(tx, edit, &request.remove, request.confirm)
+                label_cluster(tx, edit, &request.remove, request.confirm.into())
             });
         reply(v1::LabelClusterResponse {
             cluster: changed.await?,
@@ -181,7 +192,7 @@ impl ClusterService for ClusterApi {
         let (caller, request) = authenticated(&self.state, request)?;
         let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let changed = self.change_cluster(caller.intent(request.validate_only), key, |tx, key| {
-            settings::configure(tx, key, request)
+            configure_cluster(tx, key, request)
         });
         reply(v1::ConfigureClusterResponse {
             cluster: changed.await?,
@@ -195,7 +206,7 @@ impl ClusterService for ClusterApi {
         let (caller, request) = authenticated(&self.state, request)?;
         let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let changed = self.change_cluster(caller.intent(request.validate_only), key, |tx, key| {
-            settings::taint(tx, key, request)
+            taint_cluster(tx, key, request)
         });
         reply(v1::TaintClusterResponse {
             cluster: changed.await?,
@@ -211,7 +222,7 @@ impl ClusterService for ClusterApi {
         let intent = caller.intent(request.validate_only);
         let cluster = self
             .change_cluster(intent, key, move |tx, key| {
-                joining::approve(tx, key, &request.expected_version)
+                approve_cluster(tx, key, &request.expected_version)
             })
             .await?;
         reply(v1::ApproveClusterResponse { cluster })
@@ -225,7 +236,7 @@ impl ClusterService for ClusterApi {
         let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let intent = caller.intent(request.validate_only);
         self.change_cluster(intent, key, move |tx, key| {
-            joining::deny(tx, key, &request.expected_version)
+            deny_cluster(tx, key, &request.expected_version)
         })
         .await?;
         reply(v1::DenyClusterResponse {})
@@ -239,7 +250,12 @@ impl ClusterService for ClusterApi {
         let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let intent = caller.intent(request.validate_only);
         let changed = self.change_cluster(intent, key, move |tx, key| {
-            clusters::delete(tx, key, request.purge, &request.expected_version)
+            delete_cluster(
+                tx,
+                key,
+                workloads_of(request.purge),
+                &request.expected_version,
+            )
         });
         reply(v1::DeleteClusterResponse {
             cluster: changed.await?,
@@ -256,7 +272,7 @@ impl ClusterService for ClusterApi {
         let guest = Name::label(&request.guest_workspace).at("guestWorkspace")?;
         let account = request.service_account.parse().at("serviceAccount")?;
         let changed = self.change_cluster(intent, key, move |tx, key| {
-            sharing::share(tx, key, &guest, account, &request.expected_version)
+            share_cluster(tx, key, &guest, account, &request.expected_version)
         });
         reply(v1::ShareClusterResponse {
             cluster: changed.await?,
@@ -271,7 +287,7 @@ impl ClusterService for ClusterApi {
         let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let intent = caller.intent(request.validate_only);
         let changed = self.change_cluster(intent, key, move |tx, key| {
-            sharing::accept(tx, key, request.labels, &request.expected_version)
+            accept_share(tx, key, request.labels, &request.expected_version)
         });
         reply(v1::AcceptClusterResponse {
             cluster: changed.await?,
@@ -287,11 +303,11 @@ impl ClusterService for ClusterApi {
         let intent = caller.intent(request.validate_only);
         let guest = optional(&request.guest_workspace, Name::label).at("guestWorkspace")?;
         let unshare = move |tx: &mut Tx| {
-            sharing::unshare(
+            unshare_cluster(
                 tx,
                 &key,
                 guest.as_ref(),
-                request.purge,
+                workloads_of(request.purge),
                 &request.expected_version,
             )
         };
@@ -301,15 +317,27 @@ impl ClusterService for ClusterApi {
 }
 
 /// With the time of its last heartbeat, if its agent is connected here.
-fn cluster_view(sessions: &Sessions, fleet: &Fleet, key: &Key) -> fleet::Result<v1::Cluster> {
+fn live_cluster_view(
+    sessions: &Sessions,
+    fleet: &Fleet,
+    key: &Key,
+) -> Result<v1::Cluster, DecisionError> {
     let session = sessions.get(&key.host());
     let heard = session.map(|session| session.last_heard().time);
-    Ok(views::cluster(fleet, key, fleet.cluster(key)?, heard))
+    Ok(cluster_view(fleet, key, fleet.cluster(key)?, heard))
+}
+
+fn workloads_of(purge: bool) -> Workloads {
+    if purge {
+        Workloads::Purge
+    } else {
+        Workloads::Keep
+    }
 }
 
 /// Without the large facts.
 fn cluster_summary(sessions: &Sessions, fleet: &Fleet, key: &Key) -> Option<v1::Cluster> {
-    let mut cluster = cluster_view(sessions, fleet, key).ok()?;
+    let mut cluster = live_cluster_view(sessions, fleet, key).ok()?;
     if let Some(status) = &mut cluster.status
         && let Some(facts) = &mut status.facts
     {
@@ -353,7 +381,7 @@ impl Watched for v1::Cluster {
                 _ => None,
             };
             whole.unwrap_or_else(|| Self {
-                metadata: views::name_only(key),
+                metadata: name_only(key),
                 ..Self::default()
             })
         });

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    fleet::events::Event,
+    fleet::model::event::Event,
     state::State,
     store::{EventQuery, Store},
 };

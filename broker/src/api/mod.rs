@@ -9,13 +9,15 @@
 //! 3. If it needs another handle, add a field to the service's struct and fill it in
 //!    `start::wiring`. A new service also goes into `routing`.
 //!
-//! The layers below return typed errors, and `status` gives each its gRPC code.
+//! The layers below return typed errors, and `status` gives each its gRPC code. `error` adds the
+//! CLI's advice to a refused decision, and `views` turns records into messages.
 
 pub(crate) mod agent;
 pub(crate) mod apply;
 pub(crate) mod backup;
 pub(crate) mod broker;
 pub(crate) mod clusters;
+pub(crate) mod error;
 pub(crate) mod events;
 pub(crate) mod exports;
 mod paging;
@@ -28,6 +30,7 @@ pub(crate) mod routing;
 mod status;
 mod streams;
 pub(crate) mod tokens;
+pub(crate) mod views;
 mod watch;
 pub(crate) mod works;
 pub(crate) mod workspaces;

@@ -80,7 +80,7 @@ impl PeerErrandService for PeerQueryApi {
         let mut inbound = request.into_inner();
         streams::spawn(&self.stop, |sink| async move {
             let opening = first(&mut inbound).await?;
-            let host = Key::host_named(&opening.workspace, &opening.cluster).at("cluster")?;
+            let host = Key::parse_host(&opening.workspace, &opening.cluster).at("cluster")?;
             let question =
                 gather(&mut inbound, |message| message.question, HEARTBEAT_TIMEOUT).await?;
             let session = sessions.get(&host).ok_or(QueryError::Offline)?;

@@ -24,9 +24,13 @@ use crate::{
     auth::Caller,
     fleet::{
         Fleet, Tx,
-        draft::{Draft, Origin},
-        records::{Key, Stray},
-        recovery,
+        assignment::recipe::latest_recipes,
+        records::{DivergedWork, Key},
+        recovery::{
+            resolve::{rebuilt_spec, resolve_for_agents, resolve_for_broker},
+            sources::{diverged_by_work, evicted_holder, silent_members, trusted_sources},
+        },
+        work::draft::{Draft, Origin},
     },
     state::State,
     store::bundles::Bundles,
@@ -73,7 +77,7 @@ fn parse_work(text: &str) -> Result<Key, Invalid> {
         let problem = format!("{} is not WORKSPACE/NAME", quote(text));
         return Err(Invalid::new(FIELD, problem));
     };
-    Key::work_named(workspace, name).at(FIELD)
+    Key::parse_work(workspace, name).at(FIELD)
 }
 
 /// What a decision would do.
@@ -95,7 +99,7 @@ impl RecoveryPlan {
     }
 }
 
-fn describe(fleet: &Fleet, key: &Key, holders: &[(Name, Stray)]) -> v1::Divergence {
+fn describe(fleet: &Fleet, key: &Key, holders: &[(Name, DivergedWork)]) -> v1::Divergence {
     let mut holdings: Vec<v1::Holding> = Vec::new();
     for (cluster, held) in holders {
         let digest = held.digest.to_string();
@@ -147,14 +151,14 @@ impl RecoveryApi {
             works: Vec::new(),
             drafts: Vec::new(),
         };
-        let mut strays = recovery::strays(&fleet);
-        if let Some(key) = decision.only.iter().find(|key| !strays.contains_key(key)) {
+        let mut diverged = diverged_by_work(&fleet);
+        if let Some(key) = decision.only.iter().find(|key| !diverged.contains_key(key)) {
             return Err(Status::not_found(format!(
                 "no cluster has diverged on work {key}; see `towline recover`"
             )));
         }
-        strays.retain(|key, _| decision.only.is_empty() || decision.only.contains(key));
-        for (key, holders) in &strays {
+        diverged.retain(|key, _| decision.only.is_empty() || decision.only.contains(key));
+        for (key, holders) in &diverged {
             let mut shown = describe(&fleet, key, holders);
             let (action, message) = match decision.accept {
                 None => (None, String::new()),
@@ -190,7 +194,7 @@ impl RecoveryApi {
     async fn fetch_from_any<'a>(
         &self,
         work: &Key,
-        sources: &'a [(Name, Stray)],
+        sources: &'a [(Name, DivergedWork)],
     ) -> Result<(&'a Name, HeldWork), Status> {
         let mut failure = cannot_restore("no cluster holds it");
         for (cluster, _) in sources {
@@ -210,7 +214,7 @@ impl RecoveryApi {
             return Err(cannot_restore("the cluster no longer holds what it said"));
         }
         let open = move || held.bundle.open().map_err(internal);
-        let bundle = self.bundles.heavy(open).await?;
+        let bundle = self.bundles.run_blocking(open).await??;
         if bundle.has_cluster_secrets {
             return Err(cannot_restore(
                 "its content holds a cluster's secrets, which must reach no other",
@@ -227,12 +231,13 @@ impl RecoveryApi {
         &self,
         caller: &Caller,
         key: &Key,
-        holders: &[(Name, Stray)],
+        holders: &[(Name, DivergedWork)],
         trusted: &[String],
         shown: &mut v1::Divergence,
     ) -> Result<Draft, Status> {
         let fleet = self.state.fleet();
-        let sources = recovery::sources(&fleet, key, holders, trusted).map_err(cannot_restore)?;
+        let sources = trusted_sources(&fleet, key, holders, trusted)
+            .map_err(|problem| cannot_restore(&problem.to_string()))?;
         let newest = sources[0].1;
         let (source, held) = self.fetch_from_any(key, &sources).await?;
         let content = self.open_content(held, newest.digest).await?;
@@ -241,21 +246,19 @@ impl RecoveryApi {
             .filter(|(_, held)| held.digest == newest.digest)
             .map(|(name, _)| name)
             .collect();
-        let spec = recovery::rebuilt_spec(&fleet, key, content, &same_content);
+        let spec = rebuilt_spec(&fleet, key, content, &same_content);
         let work = with_stored_labels(&fleet, key, spec);
         let dry_run = self
             .applier
             .dry_run(caller.clone(), vec![work.clone()], ContentSource::Stored)
             .await?;
         let same_content: BTreeSet<_> = same_content.into_iter().collect();
-        if let Some(name) = recovery::loser(&dry_run.after, key, holders) {
+        if let Some(name) = evicted_holder(&dry_run.after, key, holders) {
             return Err(cannot_restore(&format!(
                 "cluster {name} would lose it, as the store's placement and labels do not choose it"
             )));
         }
-        let receivers = dry_run
-            .after
-            .recipes(key)
+        let receivers = latest_recipes(&dry_run.after, key)
             .into_keys()
             .filter(|name| !same_content.contains(name));
         shown.receiving_clusters = receivers.map(|name| name.to_string()).collect();
@@ -294,7 +297,7 @@ impl RecoveryService for RecoveryApi {
         let (caller, request) = authenticated(&self.state, request)?;
         let decision = Decision::read(request.decision)?;
         let plan = self.plan(&caller, &decision).await?;
-        let silent_clusters = recovery::silent(&self.state.fleet())
+        let silent_clusters = silent_members(&self.state.fleet())
             .map(Key::to_string)
             .collect();
         reply(v1::PlanRecoveryResponse {
@@ -317,9 +320,9 @@ impl RecoveryService for RecoveryApi {
             ));
         }
         let decide = move |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| match accept {
-            Accept::Agent => recovery::accept_agents(tx, drafts),
+            Accept::Agent => resolve_for_agents(tx, drafts),
             Accept::Broker => {
-                recovery::accept_broker(tx, &decision.only);
+                resolve_for_broker(tx, &decision.only);
                 Ok(())
             }
         };

@@ -6,6 +6,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 use towline_common::runtime::refusal::Refusal;
 
+use super::error::ApiError;
 use crate::{
     agents::{
         exports::ExportError,
@@ -15,8 +16,10 @@ use crate::{
         stream_error::StreamError,
     },
     auth::AuthError,
-    fleet::FleetError,
+    diff::TooManyChanges,
+    fleet::model::error::{DecisionError, IdentityError},
     state::StateError,
+    store::bundles::ReadError,
 };
 
 pub(super) fn internal(error: impl Display) -> Status {
@@ -31,32 +34,56 @@ pub(super) fn unknown_tunnel_ticket() -> Status {
     Status::not_found("nobody waits for a tunnel with this ticket")
 }
 
-impl From<&FleetError> for Status {
-    fn from(error: &FleetError) -> Self {
+impl From<ApiError> for Status {
+    fn from(error: ApiError) -> Self {
         match error {
-            FleetError::Invalid(invalid) => invalid.clone().into(),
-            FleetError::NotFound {
+            ApiError::Invalid(invalid) => invalid.into(),
+            ApiError::NotFound {
                 kind,
                 name,
                 message,
             } => {
-                let details = ErrorDetails::with_resource_info(*kind, name, "", "");
+                let details = ErrorDetails::with_resource_info(kind, name, "", "");
                 Self::with_error_details(Code::NotFound, message, details)
             }
-            FleetError::AlreadyExists(message) => Self::already_exists(message),
-            FleetError::Conflict(message) => Self::aborted(message),
-            FleetError::Precondition(message) => Self::failed_precondition(message),
-            FleetError::Denied(message) => Self::permission_denied(message),
-            FleetError::Unauthenticated(message) => Self::unauthenticated(message),
-            FleetError::Unavailable(message) => Self::unavailable(message),
-            FleetError::Refused(refusal, message) => refusal.status(message),
+            ApiError::AlreadyExists(message) => Self::already_exists(message),
+            ApiError::Conflict(message) => Self::aborted(message),
+            ApiError::Precondition(message) => Self::failed_precondition(message),
+            ApiError::Denied(message) => Self::permission_denied(message),
+            ApiError::Unauthenticated(message) => Self::unauthenticated(message),
+            ApiError::Unavailable(message) => Self::unavailable(message),
+            ApiError::Refused(refusal, message) => refusal.status(message),
         }
     }
 }
 
-impl From<FleetError> for Status {
-    fn from(error: FleetError) -> Self {
-        Self::from(&error)
+impl From<DecisionError> for Status {
+    fn from(error: DecisionError) -> Self {
+        ApiError::from(error).into()
+    }
+}
+
+impl From<IdentityError> for Status {
+    fn from(error: IdentityError) -> Self {
+        DecisionError::from(error).into()
+    }
+}
+
+impl From<ReadError> for Status {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Store(_) => unavailable(error),
+            ReadError::Gone => Self::aborted(error.to_string()),
+            ReadError::Bundle(_) | ReadError::SemaphoreClosed(_) | ReadError::Task(_) => {
+                internal(error)
+            }
+        }
+    }
+}
+
+impl From<TooManyChanges> for Status {
+    fn from(error: TooManyChanges) -> Self {
+        Self::resource_exhausted(error.to_string())
     }
 }
 
@@ -112,7 +139,7 @@ impl From<&EndReason> for Status {
             EndReason::Stopping | EndReason::StoreReloaded | EndReason::LeaseLapsed => {
                 unavailable(reason)
             }
-            EndReason::Fenced(refusal) => refusal.into(),
+            EndReason::Fenced(refusal) => ApiError::from(refusal).into(),
             EndReason::Stream(error) => error.into(),
         }
     }
@@ -184,7 +211,6 @@ mod tests {
     use towline_common::model::clock::Time;
 
     use super::*;
-    use crate::fleet::links;
 
     #[test]
     fn a_streams_status_comes_back_with_its_code_and_details() {
@@ -209,7 +235,7 @@ mod tests {
             Some(Refusal::IdentityRefused)
         );
         assert_eq!(reason(AuthError::RetiredCa), Some(Refusal::IdentityRefused));
-        let superseded = Status::from(&EndReason::Fenced(links::superseded()));
+        let superseded = Status::from(&EndReason::Fenced(DecisionError::SessionSuperseded));
         assert_eq!(Refusal::of(&superseded), Some(Refusal::Superseded));
     }
 }

@@ -19,8 +19,12 @@ use super::{
     status::internal,
 };
 use crate::{
+    api::views::auth::token_view,
     auth::Caller,
-    fleet::{records::Grant, tokens, views},
+    fleet::{
+        auth::tokens::{create_token, read_access_grant, read_join_grant, revoke_token},
+        records::Grant,
+    },
     state::State,
 };
 
@@ -49,8 +53,8 @@ impl TokenApi {
         let workspace = caller.workspace(&self.state.fleet(), workspace)?;
         let written = self.state.write(caller.intent(validate_only), move |tx| {
             let secret = TokenSecret::generate();
-            let token = tokens::create(tx, &workspace, &secret, grant, ttl)?;
-            let view = views::token(&secret.id(), &token, tx.now);
+            let token = create_token(tx, &workspace, &secret, grant, ttl)?;
+            let view = token_view(&secret.id(), &token, tx.now);
             let secret = if validate_only { None } else { Some(secret) };
             Ok((view, secret))
         });
@@ -65,7 +69,7 @@ impl TokenService for TokenApi {
         request: Request<v1::CreateJoinTokenRequest>,
     ) -> Reply<v1::CreateJoinTokenResponse> {
         let (caller, request) = authenticated(&self.state, request)?;
-        let grant = Grant::join(request.grant.unwrap_or_default())?;
+        let grant = read_join_grant(request.grant.unwrap_or_default())?;
         let ca_fingerprint = self
             .state
             .fleet()
@@ -100,7 +104,7 @@ impl TokenService for TokenApi {
         request: Request<v1::CreateAccessTokenRequest>,
     ) -> Reply<v1::CreateAccessTokenResponse> {
         let (caller, request) = authenticated(&self.state, request)?;
-        let grant = Grant::access(request.grant.unwrap_or_default())?;
+        let grant = read_access_grant(request.grant.unwrap_or_default())?;
         let (token, secret) = self
             .create_token(
                 &caller,
@@ -131,7 +135,7 @@ impl TokenService for TokenApi {
             .range::<_, String>((Bound::Excluded(request.page_token), Bound::Unbounded));
         let found = found.filter(|(_, token)| token.workspace.as_ref() == Some(&workspace));
         let (tokens, next_page_token) = paging::page(
-            found.map(|(id, token)| (id, views::token(id, token, now))),
+            found.map(|(id, token)| (id, token_view(id, token, now))),
             request.page_size,
         );
         reply(v1::ListTokensResponse {
@@ -148,7 +152,7 @@ impl TokenService for TokenApi {
         let workspace = caller.workspace(&self.state.fleet(), &request.workspace)?;
         self.state
             .write(caller.intent(request.validate_only), move |tx| {
-                tokens::revoke(tx, &workspace, &request.name)
+                revoke_token(tx, &workspace, &request.name)
             })
             .await?;
         reply(v1::RevokeTokenResponse {})

@@ -2,7 +2,7 @@
 
 use std::{ops::Bound, sync::Arc};
 
-use tonic::Request;
+use tonic::{Request, Status};
 use towline_common::model::{AtField, crypto::random, names::Name, spec::health, states::Outcome};
 use towline_proto::v1::{self, workspace_service_server::WorkspaceService};
 
@@ -11,7 +11,11 @@ use super::{
     request::{Reply, authenticated, reply},
 };
 use crate::{
-    fleet::{health_rules, views, workspaces},
+    api::views::auth::workspace_view,
+    fleet::{
+        assignment::health_rules::{old_agents_warning, set_health_rules},
+        auth::workspaces::{create_workspace, delete_workspace},
+    },
     state::State,
     store::bundles::Bundles,
 };
@@ -33,8 +37,8 @@ impl WorkspaceService for WorkspaceApi {
         let written = self
             .state
             .write(caller.intent(request.validate_only), move |tx| {
-                workspaces::create(tx, &name, salt)
-                    .map(|workspace| views::workspace(tx, &name, &workspace))
+                create_workspace(tx, &name, salt)
+                    .map(|workspace| workspace_view(tx, &name, &workspace))
             });
         reply(v1::CreateWorkspaceResponse {
             workspace: Some(written.await?),
@@ -52,7 +56,7 @@ impl WorkspaceService for WorkspaceApi {
             .workspaces
             .range((Bound::Excluded(after), Bound::Unbounded));
         let (workspaces, next_page_token) = paging::page(
-            found.map(|(name, workspace)| (name, views::workspace(&fleet, name, workspace))),
+            found.map(|(name, workspace)| (name, workspace_view(&fleet, name, workspace))),
             request.page_size,
         );
         reply(v1::ListWorkspacesResponse {
@@ -69,7 +73,7 @@ impl WorkspaceService for WorkspaceApi {
         let name = caller.workspace(&self.state.fleet(), &request.name)?;
         let fleet = self.state.fleet();
         reply(v1::GetWorkspaceResponse {
-            workspace: Some(views::workspace(&fleet, &name, fleet.workspace(&name)?)),
+            workspace: Some(workspace_view(&fleet, &name, fleet.workspace(&name)?)),
         })
     }
 
@@ -84,18 +88,18 @@ impl WorkspaceService for WorkspaceApi {
             if let Some(rules) = &rules {
                 health::validate(rules)?;
             }
-            Ok(rules)
+            Ok::<_, Status>(rules)
         };
-        let rules = self.bundles.heavy(validate).await?;
+        let rules = self.bundles.run_blocking(validate).await??;
         let written = self
             .state
             .write(caller.intent(request.validate_only), move |tx| {
                 let outcome = match rules {
-                    Some(rules) => health_rules::set(tx, &name, rules)?,
+                    Some(rules) => set_health_rules(tx, &name, rules)?,
                     None => Outcome::Unchanged,
                 };
-                let workspace = views::workspace(tx, &name, tx.workspace(&name)?);
-                let warnings = health_rules::warning(tx, &name).into_iter().collect();
+                let workspace = workspace_view(tx, &name, tx.workspace(&name)?);
+                let warnings = old_agents_warning(tx, &name).into_iter().collect();
                 Ok(v1::ConfigureWorkspaceResponse {
                     workspace: Some(workspace),
                     outcome: outcome.to_string(),
@@ -113,7 +117,7 @@ impl WorkspaceService for WorkspaceApi {
         let name = Name::label(&request.name).at("name")?;
         self.state
             .write(caller.intent(request.validate_only), move |tx| {
-                workspaces::delete(tx, &name)
+                delete_workspace(tx, &name)
             })
             .await?;
         reply(v1::DeleteWorkspaceResponse {})

@@ -6,7 +6,10 @@ use towline_common::model::clock::Time;
 
 use super::error::AuthError;
 use crate::{
-    fleet::Fleet,
+    fleet::{
+        Fleet,
+        auth::identity::{authenticate, is_unrecorded},
+    },
     pki::{AgentCertificate, FallbackCertificate},
 };
 
@@ -23,7 +26,7 @@ pub(crate) fn check_agent(
     certificate: &AgentCertificate,
     expiry: Expiry,
 ) -> Result<(), AuthError> {
-    fleet.member(&certificate.identity, None)?;
+    authenticate(&fleet, &certificate.identity, None)?;
     check_expiry(certificate, expiry)
 }
 
@@ -34,7 +37,7 @@ pub(crate) fn check_returning_agent(
     certificate: &AgentCertificate,
     grace: Duration,
 ) -> Result<(), AuthError> {
-    if !fleet.is_unrecorded(&certificate.identity) {
+    if !is_unrecorded(&fleet, &certificate.identity) {
         return check_agent(fleet, certificate, Expiry::Strict);
     }
     // A retired CA's key could have made this one up. A real agent comes back with its fallback
@@ -52,7 +55,7 @@ pub(crate) fn check_fallback(
     certificate: &FallbackCertificate,
     grace: Duration,
 ) -> Result<(), AuthError> {
-    if fleet.is_unrecorded(&certificate.agent.identity) {
+    if is_unrecorded(&fleet, &certificate.agent.identity) {
         return check_expiry(&certificate.agent, Expiry::Grace(grace));
     }
     check_agent(fleet, &certificate.agent, Expiry::Grace(grace))?;

@@ -88,9 +88,7 @@ impl Caller {
                     asked
                 };
                 let name = Name::label(asked).at("workspace")?;
-                fleet
-                    .workspace(&name)
-                    .map_err(crate::fleet::FleetError::from)?;
+                fleet.workspace(&name)?;
                 Ok(name)
             }
         }

@@ -2,7 +2,7 @@
 
 use towline_common::model::{Invalid, clock::Time, names::Name, token::TokenError};
 
-use crate::fleet::FleetError;
+use crate::fleet::model::error::{DecisionError, IdentityError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum AuthError {
@@ -37,5 +37,11 @@ pub(crate) enum AuthError {
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error(transparent)]
-    Fleet(#[from] FleetError),
+    Fleet(#[from] DecisionError),
+}
+
+impl From<IdentityError> for AuthError {
+    fn from(error: IdentityError) -> Self {
+        Self::Fleet(error.into())
+    }
 }

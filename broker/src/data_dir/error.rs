@@ -11,7 +11,7 @@ use towline_common::{
 };
 
 use crate::{
-    fleet::FleetError,
+    fleet::model::error::DecisionError,
     pki::PkiError,
     store::{KeyError, PostgresOpenError, StoreError},
 };
@@ -51,7 +51,7 @@ pub(crate) enum DataDirError {
     #[error(transparent)]
     DefaultWorkspaceName(NameError),
     #[error(transparent)]
-    DefaultWorkspace(FleetError),
+    DefaultWorkspace(DecisionError),
 }
 
 impl DataDirError {

@@ -2,7 +2,6 @@
 
 mod error;
 pub(crate) mod folder;
-mod shim;
 pub(crate) mod symlinks;
 
 use std::{
@@ -33,10 +32,16 @@ use towline_common::{
 
 use crate::{
     fleet::{
-        Fleet, Tx, migration, rewinds,
-        tokens::{self, ADMIN_USER},
-        workspaces,
+        Fleet, Tx,
+        auth::{
+            tokens::{ADMIN_USER, replace_admin_token},
+            workspaces::create_workspace,
+        },
+        recovery::gaps::record_gap,
+        settle::finish::finish_tx,
+        work::migration::add_summaries,
     },
+    hints::message_text,
     options::Storage,
     state,
     store::{Cipher, Database, KeyError, LockMode, Postgres, Sqlite, Store},
@@ -197,17 +202,17 @@ impl DataDir {
     ) -> Result<(Store, Fleet), DataDirError> {
         let store = self.open_store(storage, kept_events)?;
         let mut stored = store.load()?;
-        if let Some((newer, _)) = state::catch_up(&store, &stored, LockMode::Lock)? {
-            stored = newer;
+        if let Some(newer) = state::catch_up(&store, &stored, LockMode::Lock)? {
+            stored = newer.fleet;
         }
         let mut tx = Tx::begin(&stored, Time::now(), BROKER_ACTOR);
         if stored.sequence == 0 {
             self.initialise(&mut tx)?;
         }
-        rewinds::record_gap(&mut tx);
-        migration::add_outlines(&mut tx, |digest| store.content(digest))?;
+        record_gap(&mut tx);
+        add_summaries(&mut tx, |digest| store.content(digest))?;
         change(&mut tx)?;
-        let (fleet, changes) = tx.finish();
+        let (fleet, changes) = finish_tx(tx, message_text);
         store.commit(&stored, &fleet, &changes)?;
         Ok((store, fleet))
     }
@@ -218,7 +223,7 @@ impl DataDir {
         tx.put_authority(authority);
         let workspace =
             Name::label(DEFAULT_WORKSPACE).map_err(DataDirError::DefaultWorkspaceName)?;
-        workspaces::create(tx, &workspace, random()).map_err(DataDirError::DefaultWorkspace)?;
+        create_workspace(tx, &workspace, random()).map_err(DataDirError::DefaultWorkspace)?;
         self.replace_admin(tx)
     }
 
@@ -231,7 +236,7 @@ impl DataDir {
             format!("{}\n", secret.reveal_as_access()).as_bytes(),
             PRIVATE,
         )?;
-        tokens::replace_admin(tx, &secret);
+        replace_admin_token(tx, &secret);
         tracing::info!(
             "the admin's token is in {}, and the command line's configuration in admin.yaml beside it",
             self.folder.file(ADMIN_TOKEN).display()

@@ -19,13 +19,6 @@ const MESSAGE_BYTES: usize = 64 << 10;
 )]
 pub(crate) struct TooManyChanges;
 
-// SHIM: the API passes the error to `Status::resource_exhausted`.
-impl From<TooManyChanges> for String {
-    fn from(error: TooManyChanges) -> Self {
-        error.to_string()
-    }
-}
-
 /// What holds for some clusters.
 #[derive(Default)]
 pub(crate) struct Findings {

@@ -9,7 +9,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use groups::{Findings, Groups};
+pub(crate) use groups::{Findings, Groups, TooManyChanges};
 pub(crate) use neighbours::{Inventory, Neighbours};
-pub(crate) use scope::{Goal, Scope, Situation, directive};
+pub(crate) use scope::{Goal, Scope, Situation, eventual_directive};
 pub(crate) use settings::{Settings, compare_settings};

@@ -8,7 +8,8 @@ use towline_proto::v1::{Directive, Tombstone};
 use super::neighbours::{Inventory, Presence};
 use crate::{
     fleet::{
-        Fleet, directives,
+        Fleet,
+        assignment::{directive::directive, recipe::latest_recipes},
         records::{AssignmentKey, Key},
     },
     render::Recipe,
@@ -50,7 +51,7 @@ fn is_assigned(fleet: &Fleet, work: &Key, cluster: &Name) -> bool {
 
 impl Scope {
     pub(crate) fn of(work: &Key, before: &Fleet, after: &Fleet, inventory: &Inventory) -> Self {
-        let recipes = after.recipes(work);
+        let recipes = latest_recipes(&after, work);
         let gained = recipes
             .keys()
             .filter(|cluster| !is_assigned(before, work, cluster))
@@ -106,7 +107,7 @@ impl Scope {
 /// What a cluster is told in the end, when its content is rendered and its turn in the rollout has
 /// come.
 /// Without a digest, that is to leave.
-pub(crate) fn directive(
+pub(crate) fn eventual_directive(
     after: &Fleet,
     work: &Key,
     cluster: &Name,
@@ -117,7 +118,7 @@ pub(crate) fn directive(
         .clusters
         .get(&key.cluster)
         .and_then(|cluster| cluster.share.as_ref());
-    let current = directives::directive(after, &key).unwrap_or_default();
+    let current = directive(after, &key).unwrap_or_default();
     // A cluster that keeps the Work until its successor is there has no tombstone yet.
     let eventual_tombstone = after.works.get(work).map(|work| Tombstone {
         policy: work.spec.policy.clone(),

@@ -10,7 +10,7 @@
 //! |--------------|-----------------------------------------------------------------------------|
 //! | `records`    | The stored types                                                            |
 //! | `model`      | `Fleet`, `Tx`, their indexes, events and errors                             |
-//! | `assignment` | One Work on one cluster: its content, its tombstone, its status             |
+//! | `assignment` | One Work on one cluster: its content, directive, tombstone and status       |
 //! | `rollout`    | When each cluster gets a new revision                                       |
 //! | `status`     | The states of Works and clusters                                            |
 //! | `placement`  | Which clusters get a Work. A new rule goes in `placement/filter.rs`         |
@@ -22,36 +22,27 @@
 //! | `auth`       | Workspaces, tokens, joining, and agents' identities                         |
 //! | `recovery`   | What agents hold that a restored store has lost                             |
 //! | `session`    | What agents say, and the brokers that they say it to                        |
-//! | `to_api`     | API messages, and all wording that names a CLI command                      |
 
-mod assignment;
-mod auth;
+pub(crate) mod assignment;
+pub(crate) mod auth;
 pub(crate) mod brake;
-mod cluster;
-mod model;
+pub(crate) mod cluster;
+pub(crate) mod model;
 pub(crate) mod placement;
 pub(crate) mod records;
 pub(crate) mod recovery;
-mod retention;
+pub(crate) mod retention;
 pub(crate) mod rollout;
-mod session;
-mod settle;
-mod shim;
-mod status;
+pub(crate) mod session;
+pub(crate) mod settle;
+pub(crate) mod status;
 #[cfg(test)]
 pub(crate) mod tests;
-mod to_api;
-mod work;
+pub(crate) mod work;
 
 pub(crate) use model::{
     changes::{Changes, RecordKey, Subject},
     fleet::{Fleet, within},
     replay::{Commit, Record},
     tx::Tx,
-};
-// SHIM
-pub(crate) use shim::{
-    FleetError, Result, brokers, clusters, content, directives, draft, enrolment, events,
-    health_rules, joining, links, migration, revisions, rewinds, settings, sharing, stopwatch,
-    timers, tokens, views, works, workspaces,
 };

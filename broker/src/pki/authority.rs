@@ -217,11 +217,6 @@ impl Authority {
         Ok(parameters.signed_by(&key.key, &self.issuer()?)?.pem())
     }
 
-    // SHIM: callers should use `issue_for_peer`.
-    pub(crate) fn issue_peer(&self, now: Time) -> Result<(String, String), PkiError> {
-        self.issue_for_peer(now).map(|pair| (pair.chain, pair.key))
-    }
-
     /// For one broker to open a connection to another.
     pub(crate) fn issue_for_peer(&self, now: Time) -> Result<PemKeyPair, PkiError> {
         let mut parameters = base_parameters("Towline broker", now, PEER_LIFETIME);

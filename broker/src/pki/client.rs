@@ -11,7 +11,7 @@ use x509_parser::{
 
 use super::authority::{BACKDATING, IDENTITY_URI, PEER_URI};
 use crate::fleet::{
-    joining::Identity,
+    auth::identity::Identity,
     records::{Authority, Key},
 };
 
@@ -85,7 +85,7 @@ impl AgentCertificate {
         let [workspace, name, id] = path.split('/').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let cluster = Key::host_named(workspace, name).ok()?;
+        let cluster = Key::parse_host(workspace, name).ok()?;
         Some(Self {
             identity: Identity {
                 cluster,

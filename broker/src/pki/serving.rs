@@ -29,13 +29,13 @@ use super::{
     fallback::FallbackCa,
     possession::PossessionOnly,
 };
-use crate::state::Ledger;
+use crate::state::State;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 /// All that the server's TLS configuration is made from.
 pub(crate) struct Serving {
-    pub(crate) ledger: Ledger,
+    pub(crate) state: State,
     pub(crate) fallback_ca: Arc<FallbackCa>,
     /// The names that the broker's own certificate has beside the built-in ones.
     pub(crate) hosts: Vec<String>,
@@ -152,7 +152,7 @@ impl Serving {
 
     fn issue_own(&self) -> Result<IssuedCertificate, PkiError> {
         let now = Time::now();
-        let authority = self.ledger.fleet().authority.clone();
+        let authority = self.state.fleet().authority.clone();
         let pair = authority.issue_serving(&self.hosts, now, self.lifetime)?;
         let key = certified_key(&pair).map_err(PkiError::IssuedPair)?;
         Ok(IssuedCertificate {
@@ -195,7 +195,7 @@ impl Resolver {
     fn own(&self) -> Arc<CertifiedKey> {
         self.own
             .lock()
-            .current(self.serving.ledger.fleet().authority.root(), || {
+            .current(self.serving.state.fleet().authority.root(), || {
                 self.serving.issue_own()
             })
     }

@@ -14,10 +14,8 @@ mod substitute;
 #[cfg(test)]
 mod tests;
 
-// SHIM: `Needs` is `Requirements`.
-pub(crate) use inspect::Requirements as Needs;
 pub(crate) use inspect::inspect;
 pub(crate) use object::{ManifestError, object_ids, read_object};
-pub(crate) use recipe::Recipe;
+pub(crate) use recipe::{Recipe, RenderError};
 pub(crate) use redact::{redact, render_redacted};
 pub(crate) use substitute::fill;

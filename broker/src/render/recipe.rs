@@ -89,12 +89,6 @@ impl Recipe {
             has_cluster_secrets,
         }))
     }
-
-    // SHIM: callers should use `render_bundle`.
-    pub(crate) fn pack(&self, template: &Bundle) -> Result<Packed, String> {
-        self.render_bundle(template)
-            .map_err(|error| error.to_string())
-    }
 }
 
 /// An override that selects the cluster.

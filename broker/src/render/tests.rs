@@ -6,6 +6,7 @@ use towline_common::model::manifest::{masking, secret::REDACTED};
 use towline_proto::v1::{ImageOverride, Match, Override, WorkSpec};
 
 use super::{Recipe, inspect, recipe::render, redact, render_redacted};
+use crate::render::RenderError;
 
 fn map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
@@ -74,11 +75,9 @@ fn objects(spec: WorkSpec) -> Vec<Value> {
         .collect()
 }
 
-/// The error is its text, which is what users see.
-fn rendered(mut spec: WorkSpec, values: &[(&str, &str)]) -> Result<Vec<Value>, String> {
+fn rendered(mut spec: WorkSpec, values: &[(&str, &str)]) -> Result<Vec<Value>, RenderError> {
     inspect(&mut spec).unwrap();
-    let result = render(&spec, &recipe(&spec, values));
-    result.map(objects).map_err(|error| error.to_string())
+    render(&spec, &recipe(&spec, values)).map(objects)
 }
 
 fn refusal(mut spec: WorkSpec) -> String {
@@ -317,16 +316,23 @@ fn the_result_is_checked_like_any_manifests() {
     };
     let with = |value| rendered(named(), &[("labels.a.io/b", value)]);
     assert_eq!(with("free").unwrap()[0]["metadata"]["name"], "free");
-    assert!(with("taken").unwrap_err().contains("given twice"));
-    assert!(with("../x").unwrap_err().contains("not valid"));
+    assert!(
+        with("taken")
+            .unwrap_err()
+            .to_string()
+            .contains("given twice")
+    );
+    assert!(with("../x").unwrap_err().to_string().contains("not valid"));
     assert!(
         with("${cluster.labels.a/b}")
             .unwrap_err()
+            .to_string()
             .contains("not valid")
     );
     assert!(
         rendered(named(), &[])
             .unwrap_err()
+            .to_string()
             .contains("no value for ${cluster.labels.a.io/b}")
     );
 
@@ -334,6 +340,7 @@ fn the_result_is_checked_like_any_manifests() {
     assert!(
         rendered(spec(&[map("a", json!({}))], vec![hook]), &[])
             .unwrap_err()
+            .to_string()
             .contains("hook that is skipped")
     );
 }
@@ -346,7 +353,9 @@ fn nothing_grows_without_bound() {
         steps(&|index| json!({"op": "copy", "from": "/data", "path": format!("/data/{index}")}));
     let deepening = steps(&|_| json!({"op": "copy", "from": "/data", "path": "/data/k"}));
     for (bomb, limit) in [(doubling, "3 MiB"), (deepening, "120 levels")] {
-        let said = rendered(spec(&[map("a", json!({"k": "v"}))], vec![bomb]), &[]).unwrap_err();
+        let said = rendered(spec(&[map("a", json!({"k": "v"}))], vec![bomb]), &[])
+            .unwrap_err()
+            .to_string();
         assert!(said.contains(limit), "{said}");
     }
     let repeated = spec(
@@ -356,6 +365,7 @@ fn nothing_grows_without_bound() {
     assert!(
         rendered(repeated, &[("vars.k", &"v".repeat(1 << 20))])
             .unwrap_err()
+            .to_string()
             .contains("3 MiB")
     );
     assert!(refusal(spec(&[], vec![merge("{}"); 1001])).contains("limit of 1000"));
@@ -381,7 +391,9 @@ fn an_object_that_becomes_a_list_is_refused_before_its_items_are_read() {
         &[object],
         vec![merge("items: [{kind: '${cluster.secrets.k}'}]")],
     );
-    let said = rendered(template, &[("secrets.k", "hunter2!")]).unwrap_err();
+    let said = rendered(template, &[("secrets.k", "hunter2!")])
+        .unwrap_err()
+        .to_string();
     assert_eq!(
         said,
         "AllowList/default/a: it may not be turned into a list"
@@ -397,7 +409,9 @@ fn no_error_quotes_a_secret() {
         merge("data: {k: '${cluster.secrets.k}'}"),
     ] {
         let template = spec(&[secret(json!({"k": "hunter2/!"}))], vec![failing]);
-        let said = rendered(template, &[("secrets.k", "hunter4!")]).unwrap_err();
+        let said = rendered(template, &[("secrets.k", "hunter4!")])
+            .unwrap_err()
+            .to_string();
         assert!(
             said.contains("Secret/default/key") && !said.contains("hunter"),
             "{said}"
@@ -490,7 +504,11 @@ fn a_slip_in_an_override_shows_a_viewer_no_value() {
 
 #[test]
 fn a_failure_names_the_override_the_object_and_what_to_do() {
-    let failure = |data, overrides| rendered(spec(&[map("a", data)], overrides), &[]).unwrap_err();
+    let failure = |data, overrides| {
+        rendered(spec(&[map("a", data)], overrides), &[])
+            .unwrap_err()
+            .to_string()
+    };
     assert_eq!(
         failure(json!({}), vec![patch("[{op: remove, path: /absent}]")]),
         "overrides[0].jsonPatch on ConfigMap/default/a: operation 0 at \"/absent\": the object has no such path"

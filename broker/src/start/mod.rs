@@ -15,7 +15,10 @@ use wiring::Parts;
 use crate::{
     agents::{exports::Follower, sessions::EndReason},
     data_dir::{DataDir, folder::Folder},
-    fleet::{Changes, Fleet, brokers},
+    fleet::{
+        Changes, Fleet,
+        session::brokers::{start_alone, start_among_others},
+    },
     options::Options,
     pki::FallbackCa,
     self_manage, server,
@@ -48,10 +51,10 @@ pub(crate) async fn serve(
     };
     let (store, fleet) = dir.open(&options.storage, options.kept_events, |tx| {
         if is_store_shared {
-            brokers::start_among_others(tx);
+            start_among_others(tx);
             lease.renew(tx);
         } else {
-            brokers::start_alone(tx, dir.last_served());
+            start_alone(tx, dir.last_served());
         }
         Ok(())
     })?;

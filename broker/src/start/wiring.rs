@@ -118,7 +118,7 @@ impl Parts {
             .clone()
             .zip(options.tls_key_file.clone());
         let serving = Serving {
-            ledger: self.state.clone(),
+            state: self.state.clone(),
             fallback_ca: self.fallback_ca.clone(),
             hosts: addresses.all.iter().map(Address::host).collect(),
             lifetime: options.serving_cert_ttl,

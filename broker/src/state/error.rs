@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::{fleet::FleetError, store::StoreError};
+use crate::{fleet::model::error::DecisionError, store::StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StateError {
     /// The decision itself said no.
     #[error(transparent)]
-    Refused(#[from] FleetError),
+    Refused(#[from] DecisionError),
     #[error(transparent)]
     Store(#[from] StoreFailure),
     #[error("the broker is stopping")]

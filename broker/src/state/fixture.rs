@@ -13,12 +13,22 @@ use super::{Intent, State, Writer, writer::Observers};
 use crate::{
     fleet::{
         Changes, Fleet, Tx,
-        draft::Draft,
-        joining::{self, Admission, Application, Identity},
-        links::{self, Greeting, News},
-        records::{Grant, Key},
-        tokens, works, workspaces,
+        auth::{
+            identity::Identity,
+            joining::{Admission, JoinRequest, admission_of, register_cluster},
+            tokens::{create_token, read_join_grant},
+            workspaces::create_workspace,
+        },
+        brake::checks::Confirmed,
+        records::Key,
+        session::{
+            lifecycle::{Hello, open_session},
+            report::{StatusUpdate, record_update},
+        },
+        settle::finish::finish_tx,
+        work::{apply::apply_works, draft::Draft, moves::mark_possible_moves},
     },
+    hints::message_text,
     metrics::Metrics,
     store::{Cipher, Sqlite, Store, bundles::Bundles},
 };
@@ -72,8 +82,8 @@ impl Fixture {
         let empty = Fleet::default();
         let mut tx = Tx::begin(&empty, Time::now(), "");
         tx.put_authority(empty.authority.rotated(tx.now).unwrap());
-        workspaces::create(&mut tx, &key("any").workspace, [7; 16]).unwrap();
-        let (fleet, changes) = tx.finish();
+        create_workspace(&mut tx, &key("any").workspace, [7; 16]).unwrap();
+        let (fleet, changes) = finish_tx(tx, message_text);
         store.commit(&empty, &fleet, &changes).unwrap();
 
         let (state, writer) = State::new(store.clone(), fleet);
@@ -133,21 +143,27 @@ impl Fixture {
     /// Admits a cluster with the label env=test.
     pub(crate) async fn join(&self, name: &str) -> Identity {
         let cluster = key(name);
-        let application = Application {
+        let join_request = JoinRequest {
             secret: TokenSecret::generate(),
             name: name.into(),
             member_uid: name.into(),
             key: name.into(),
         };
         let admission = self.state.write(Intent::default(), move |tx| {
-            let grant = Grant::join(JoinGrant {
+            let grant = read_join_grant(JoinGrant {
                 labels: [("env".into(), "test".into())].into(),
                 ..JoinGrant::default()
             })?;
             let lifetime = Duration::from_hours(1);
-            tokens::create(tx, &cluster.workspace, &application.secret, grant, lifetime)?;
-            joining::register(tx, &application)?;
-            application.admission(tx)
+            create_token(
+                tx,
+                &cluster.workspace,
+                &join_request.secret,
+                grant,
+                lifetime,
+            )?;
+            register_cluster(tx, &join_request)?;
+            admission_of(tx, &join_request)
         });
         let Some(Admission::Admitted { cluster, identity }) = admission.await.unwrap() else {
             panic!("{name} was not admitted")
@@ -161,7 +177,7 @@ impl Fixture {
 
     /// Stores a session of an agent that holds nothing, and returns its number.
     pub(crate) async fn connect(&self, identity: &Identity, broker: &str) -> u64 {
-        let hello = Greeting {
+        let hello = Hello {
             broker: broker.into(),
             member_uid: identity.cluster.name.to_string(),
             agent_version: String::new(),
@@ -170,12 +186,12 @@ impl Fixture {
         };
         let identity = identity.clone();
         let opened = self.state.write(Intent::default(), move |tx| {
-            let number = links::open(tx, &identity, hello, &HashMap::new())?;
-            let caught_up = News {
+            let number = open_session(tx, &identity, hello, &HashMap::new())?;
+            let caught_up = StatusUpdate {
                 caught_up: true,
-                ..News::default()
+                ..StatusUpdate::default()
             };
-            links::report(tx, &identity, number, caught_up)?;
+            record_update(tx, &identity, number, caught_up)?;
             Ok(number)
         });
         opened.await.unwrap()
@@ -186,13 +202,13 @@ impl Fixture {
         let fleet = self.state.fleet();
         let mut drafts = Vec::new();
         for (name, spec) in specs {
-            let draft = Draft::new(&fleet, key(&name), Default::default(), spec, String::new());
+            let draft = Draft::read(&fleet, key(&name), Default::default(), spec, String::new());
             drafts.push(draft.unwrap());
         }
-        Draft::acquaint(&mut drafts);
-        let applied = self
-            .state
-            .write(Intent::default(), move |tx| works::apply(tx, &drafts, true));
+        mark_possible_moves(&mut drafts);
+        let applied = self.state.write(Intent::default(), move |tx| {
+            apply_works(tx, &drafts, Confirmed::Yes)
+        });
         applied.await.unwrap();
     }
 }

@@ -14,7 +14,12 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    fleet::{self, Fleet, Subject, Tx, stopwatch::Stopwatch},
+    fleet::{
+        Fleet, Subject, Tx,
+        model::{error::DecisionError, stopwatch::Stopwatch},
+        settle::{finish::finish_tx, timers::start_stopwatch},
+    },
+    hints::message_text,
     store::Store,
 };
 
@@ -52,11 +57,11 @@ impl State {
             change_log: Mutex::new(ChangeLog::starting_at(fleet.sequence)),
             busy_since: Mutex::default(),
         });
-        let stopwatch = Arc::new(Mutex::new(fleet.start_stopwatch()));
+        let stopwatch = Arc::new(Mutex::new(start_stopwatch(&fleet)));
         let (jobs, queue) = mpsc::channel(queue::CAPACITY);
         let (publisher, fleet) = watch::channel(Arc::new(fleet));
         let weak_jobs = jobs.downgrade();
-        store.on_news(move || {
+        store.on_foreign_commit(move || {
             if let Some(jobs) = weak_jobs.upgrade() {
                 request_refresh(&jobs);
             }
@@ -142,7 +147,7 @@ impl State {
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         intent: Intent,
-        decide: impl FnOnce(&mut Tx) -> fleet::Result<T> + Send + 'static,
+        decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError> + Send + 'static,
     ) -> Result<T, StateError> {
         let (answer, answered) = oneshot::channel();
         let stopwatch = self.0.stopwatch.clone();
@@ -175,13 +180,13 @@ fn decide_in<T>(
     intent: &Intent,
     stopwatch: &Mutex<Stopwatch>,
     span: &CommitSpan,
-    decide: impl FnOnce(&mut Tx) -> fleet::Result<T>,
+    decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError>,
 ) -> Result<T, StateError> {
     let mut tx = Tx::begin(&group.fleet, Time::now(), &intent.actor);
     tx.stopwatch = stopwatch.lock().clone();
     let decided = decide(&mut tx)?;
     if !intent.validate_only {
-        let (mut fleet, changes) = tx.finish();
+        let (mut fleet, changes) = finish_tx(tx, message_text);
         span.describe(&fleet, &changes);
         if intent.is_by_user() {
             span.pass_on(&mut fleet, &changes);

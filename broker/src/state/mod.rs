@@ -11,12 +11,10 @@ pub(crate) mod fixture;
 mod handle;
 mod queue;
 mod span;
-pub(crate) mod status; // SHIM
 #[cfg(test)]
 mod tests;
 mod writer;
 
 pub(crate) use error::StateError;
-pub(crate) use handle::State as Ledger; // SHIM
 pub(crate) use handle::{Intent, State};
 pub(crate) use writer::{STORE_BLOCKER, Writer, catch_up};

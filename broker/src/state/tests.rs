@@ -14,7 +14,11 @@ use super::{
     writer::Observers,
 };
 use crate::{
-    fleet::{Changes, Fleet, FleetError, Subject, workspaces},
+    fleet::{
+        Changes, Fleet, Subject,
+        auth::workspaces::create_workspace,
+        model::error::{DecisionError, WorkspaceProblem},
+    },
     store::StoreError,
 };
 
@@ -24,19 +28,17 @@ fn name(text: &str) -> Name {
     Name::label(text).unwrap()
 }
 
-async fn create_workspace(state: State, intent: Intent, workspace: &str) -> Result<(), StateError> {
+async fn write_workspace(state: State, intent: Intent, workspace: &str) -> Result<(), StateError> {
     let workspace = name(workspace);
     state
-        .write(intent, move |tx| {
-            workspaces::create(tx, &workspace, [0; 16])
-        })
+        .write(intent, move |tx| create_workspace(tx, &workspace, [0; 16]))
         .await?;
     Ok(())
 }
 
 /// Returns once the decision is in the queue.
 async fn queue_workspace(fixture: &Fixture, workspace: &'static str) -> Pending {
-    let pending = tokio::spawn(create_workspace(
+    let pending = tokio::spawn(write_workspace(
         fixture.state.clone(),
         Intent::default(),
         workspace,
@@ -87,7 +89,10 @@ async fn waiting_decisions_share_one_commit_and_run_in_order() {
     let refusal = again.await.unwrap().unwrap_err();
     assert!(matches!(
         refusal,
-        StateError::Refused(FleetError::AlreadyExists(_))
+        StateError::Refused(DecisionError::Workspace {
+            problem: WorkspaceProblem::Exists,
+            ..
+        })
     ));
     other.await.unwrap().unwrap();
     assert_eq!(workspace_names(&fixture), ["a", "b", "default"]);
@@ -96,7 +101,7 @@ async fn waiting_decisions_share_one_commit_and_run_in_order() {
 #[tokio::test]
 async fn a_change_is_stored_then_published_and_only_then_answered() {
     let (fixture, mut writer) = Fixture::with_idle_writer();
-    let write = create_workspace(fixture.state.clone(), Intent::default(), "a");
+    let write = write_workspace(fixture.state.clone(), Intent::default(), "a");
     let write = Mutex::new(Box::pin(write));
     let poll = || write.lock().as_mut().now_or_never();
     assert!(poll().is_none());
@@ -126,15 +131,15 @@ async fn a_refusal_and_a_dry_run_leave_no_trace() {
     let fixture = Fixture::start();
     let before = fixture.state.fleet().sequence;
     let refused = fixture.state.write(Intent::default(), |tx| {
-        workspaces::create(tx, &name("half"), [0; 16])?;
-        workspaces::create(tx, &name("default"), [0; 16])
+        create_workspace(tx, &name("half"), [0; 16])?;
+        create_workspace(tx, &name("default"), [0; 16])
     });
     assert!(matches!(refused.await, Err(StateError::Refused(_))));
     let dry_run = Intent {
         validate_only: true,
         ..Intent::default()
     };
-    create_workspace(fixture.state.clone(), dry_run, "tried")
+    write_workspace(fixture.state.clone(), dry_run, "tried")
         .await
         .unwrap();
 

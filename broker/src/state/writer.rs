@@ -12,9 +12,15 @@ use super::{
     queue::{self, Group, Job, Outcome, Shared},
 };
 use crate::{
-    fleet::{Changes, Fleet, Tx, rewinds},
+    fleet::{
+        Changes, Fleet, Tx,
+        model::replay::replay_commits,
+        recovery::gaps::{record_earlier_gap, record_gap},
+        settle::finish::finish_tx,
+    },
+    hints::message_text,
     metrics::Metrics,
-    store::{Hold, Missed, Store, StoreError},
+    store::{DatabaseError, LockMode, Missed, Store, StoreError},
 };
 
 /// The name under which a failing store keeps the broker from being ready.
@@ -39,22 +45,34 @@ pub(super) struct Observers<'a> {
 
 type OnCommit<'a> = dyn Fn(&Arc<Fleet>, Option<&Changes>) + Sync + 'a;
 
-/// The fleet as the store now has it, unless that is `known`. The changes are unknown if it had to
-/// be read whole.
+/// A fleet that includes what other brokers have committed.
+pub(crate) struct CaughtUp {
+    pub(crate) fleet: Fleet,
+    /// Unknown if the store had to be read whole.
+    changes: Option<Changes>,
+}
+
+/// The fleet as the store now has it, unless that is `known`.
 pub(crate) fn catch_up(
     store: &Store,
     known: &Fleet,
-    hold: Hold,
-) -> Result<Option<(Fleet, Option<Changes>)>, StoreError> {
-    match store.since(known.sequence, hold)? {
+    lock_mode: LockMode,
+) -> Result<Option<CaughtUp>, StoreError> {
+    match store.commits_since(known.sequence, lock_mode)? {
         Missed::Commits(commits) if commits.is_empty() => Ok(None),
         Missed::Commits(commits) => {
-            let (fleet, changes) = known.replay(commits);
-            Ok(Some((fleet, Some(changes))))
+            let (fleet, changes) = replay_commits(known, commits);
+            Ok(Some(CaughtUp {
+                fleet,
+                changes: Some(changes),
+            }))
         }
         Missed::Unknown => {
             let fleet = store.load().inspect_err(|_| store.release())?;
-            Ok(Some((fleet, None)))
+            Ok(Some(CaughtUp {
+                fleet,
+                changes: None,
+            }))
         }
     }
 }
@@ -118,13 +136,17 @@ impl Writer {
     ) -> Result<(), StoreError> {
         *self.shared.busy_since.lock() = Some(Instant::now());
         let has_decision = jobs.iter().any(|job| matches!(job, Job::Decide(..)));
-        let hold = if has_decision { Hold::Lock } else { Hold::No };
+        let lock_mode = if has_decision {
+            LockMode::Lock
+        } else {
+            LockMode::NoLock
+        };
 
         // Taken first, so that whoever asks during the read gets another.
         let readers = self.shared.next_refresh.lock().take();
         let begun = self
-            .follow_others(hold, observers)
-            .and_then(|()| self.begin(hold));
+            .follow_others(lock_mode, observers)
+            .and_then(|()| self.begin(lock_mode));
         let mut group = match begun {
             Ok(group) => Ok(group),
             Err(error) => Err(self.report_failure(error, observers)?),
@@ -159,18 +181,21 @@ impl Writer {
     }
 
     /// Publishes what other brokers have committed.
-    fn follow_others(&mut self, hold: Hold, observers: &Observers<'_>) -> Result<(), StoreError> {
+    fn follow_others(
+        &mut self,
+        lock_mode: LockMode,
+        observers: &Observers<'_>,
+    ) -> Result<(), StoreError> {
         if !self.store.is_shared() {
             return Ok(());
         }
         let known = self.fleet.borrow().clone();
-        let Some((fleet, changes)) = catch_up(&self.store, &known, hold)? else {
+        let Some(CaughtUp { fleet, changes }) = catch_up(&self.store, &known, lock_mode)? else {
             return Ok(());
         };
         if fleet.authority.broker_id != known.authority.broker_id {
             self.store.release();
-            let problem = "the database is now empty, or holds another broker's store; check --database-url, or restore a backup and restart";
-            return Err(StoreError::Database(problem.into()));
+            return Err(DatabaseError::Replaced.into());
         }
         if changes.is_none() {
             tracing::warn!(
@@ -183,9 +208,9 @@ impl Writer {
     }
 
     /// What a group of decisions starts from.
-    fn begin(&self, hold: Hold) -> Result<Group, StoreError> {
+    fn begin(&self, lock_mode: LockMode) -> Result<Group, StoreError> {
         let fleet = Fleet::clone(&self.fleet.borrow());
-        let (Some(lost), Hold::Lock) = (self.lost, hold) else {
+        let (Some(lost), LockMode::Lock) = (self.lost, lock_mode) else {
             return Ok(Group {
                 fleet,
                 changes: Changes::default(),
@@ -194,14 +219,14 @@ impl Writer {
         // A broker that never saw the lost commits may have written since.
         let earlier_gap = self
             .store
-            .leap_over(lost)
+            .gap_around(lost)
             .inspect_err(|_| self.store.release())?;
         let mut tx = Tx::begin(&fleet, Time::now(), "");
-        rewinds::record_gap(&mut tx);
+        record_gap(&mut tx);
         if let Some(gap) = earlier_gap {
-            rewinds::record_earlier_gap(&mut tx, gap);
+            record_earlier_gap(&mut tx, gap);
         }
-        let (fleet, changes) = tx.finish();
+        let (fleet, changes) = finish_tx(tx, message_text);
         Ok(Group { fleet, changes })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use towline_common::model::{bundle::Digest, clock::Time};
 
 use super::error::{Corruption, StoreError};
-use crate::fleet::events::{Event, EventType};
+use crate::fleet::model::event::{Event, EventType};
 
 pub(super) const EVENT_COLUMNS: &str = "id, time, workspace, actor, reason, work, cluster, message";
 

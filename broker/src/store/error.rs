@@ -66,16 +66,10 @@ pub(crate) enum DatabaseError {
     Runtime(io::Error),
     #[error(transparent)]
     Task(JoinError),
-    // SHIM: the writer should use a variant of its own for a database that was emptied or replaced.
-    #[error("{0}")]
-    Message(&'static str),
-}
-
-// SHIM: goes with `DatabaseError::Message`.
-impl From<&'static str> for DatabaseError {
-    fn from(message: &'static str) -> Self {
-        Self::Message(message)
-    }
+    #[error(
+        "the database is now empty, or holds another broker's store; check --database-url, or restore a backup and restart"
+    )]
+    Replaced,
 }
 
 /// Why the TLS settings for PostgreSQL cannot be used.

@@ -8,7 +8,6 @@ mod database;
 mod error;
 mod postgres;
 mod rows;
-mod shim;
 mod sqlite;
 #[cfg(test)]
 mod tests;
@@ -20,14 +19,16 @@ pub(crate) use cipher::{Cipher, KeyError};
 use database::{Batch, Entry, LoggedCommit, SnapshotScope, Visitor};
 pub(crate) use database::{Database, EventQuery, LockMode};
 use error::Corruption;
-pub(crate) use error::StoreError;
+pub(crate) use error::{DatabaseError, StoreError};
 pub(crate) use postgres::{OpenError as PostgresOpenError, Postgres};
-pub(crate) use shim::Hold;
 pub(crate) use sqlite::Sqlite;
 use towline_common::model::bundle::{Digest, Packed};
 use towline_proto::v1::WorkSpec;
 
-use crate::fleet::{Changes, Commit, Fleet, events::Event};
+use crate::fleet::{
+    Changes, Commit, Fleet,
+    model::{event::Event, replay::load_fleet},
+};
 
 /// A restore writes at most this many entries at once, and stops adding to a batch at this size.
 const IMPORT_BATCH_ENTRIES: usize = 1000;
@@ -129,7 +130,7 @@ impl Store {
             (0, Some(_)) => return Err(Corruption::NoSequence.into()),
             (1.., _) => return Err(Corruption::NoAuthority.into()),
         }
-        Ok(Fleet::from_records(
+        Ok(load_fleet(
             sequence,
             records.into_iter().map(|(_, record)| record),
         ))

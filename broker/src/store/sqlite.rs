@@ -20,7 +20,7 @@ use super::{
     error::{Corruption, DatabaseError, StoreError},
     trimming::{Trim, TrimSchedule, event_class},
 };
-use crate::fleet::events::{Event, EventType};
+use crate::fleet::model::event::{Event, EventType};
 
 /// `PRAGMA user_version` counts how many of these have run. A released one never changes.
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];

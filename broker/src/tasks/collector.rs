@@ -9,7 +9,8 @@ use towline_common::model::{
 };
 
 use crate::{
-    fleet::{Fleet, views},
+    api::views::works::work_view,
+    fleet::{Fleet, status::cluster::cluster_condition},
     state::State,
 };
 
@@ -85,14 +86,14 @@ fn encode_clusters(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::R
         .clusters
         .iter()
         .filter(|(_, cluster)| cluster.share.is_none());
-    let states = owned.map(|(key, cluster)| fleet.cluster_verdict(key, cluster).state);
+    let states = owned.map(|(key, cluster)| cluster_condition(&fleet, key, cluster).state);
     by_state(encoder, "Clusters", ClusterState::ALL, states.collect())
 }
 
 fn encode_works(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
     let visible = fleet.works.iter().filter(|(_, work)| !work.is_hidden());
     let statuses: Vec<_> = visible
-        .filter_map(|(key, work)| views::work(fleet, key, work).status)
+        .filter_map(|(key, work)| work_view(fleet, key, work).status)
         .collect();
     let states = statuses
         .iter()

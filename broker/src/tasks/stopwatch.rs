@@ -11,7 +11,7 @@ use towline_common::{model::clock::Time, runtime::server::Monitor};
 
 use super::lease::{has_connected_clusters, is_last_renewal};
 use crate::{
-    fleet::{Fleet, brokers::RENEW_EVERY},
+    fleet::{Fleet, session::brokers::LEASE_RENEW_INTERVAL, settle::timers::hears_no_agent},
     state::{STORE_BLOCKER, State},
 };
 
@@ -19,7 +19,7 @@ const TICK_INTERVAL: Duration = Duration::from_millis(250);
 /// A tick or a commit that takes longer means that the process or the store has stood still.
 const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// A broker whose lease is this old may be recording nothing of what its agents say.
-const STALE_LEASE_AGE: Duration = RENEW_EVERY.saturating_mul(3);
+const STALE_LEASE_AGE: Duration = LEASE_RENEW_INTERVAL.saturating_mul(3);
 
 /// The last renewal of each broker's lease.
 #[derive(Default)]
@@ -66,7 +66,7 @@ pub(crate) async fn run(state: &State, monitor: &Monitor) -> Infallible {
         let cannot_record = renewals.has_cluster_on_stale_broker(&fleet, now)
             || state.busy_for() > STALL_TIMEOUT
             || monitor.blocker(STORE_BLOCKER).is_some();
-        let cannot_hear = passed > STALL_TIMEOUT || fleet.is_cut_off();
+        let cannot_hear = passed > STALL_TIMEOUT || hears_no_agent(&fleet);
         let mut stopwatch = state.stopwatch().lock();
         if cannot_record || cannot_hear {
             stopwatch.interrupt();

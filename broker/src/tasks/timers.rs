@@ -8,7 +8,10 @@ use towline_common::runtime::server::Monitor;
 use super::lease::Lease;
 use crate::{
     agents::sessions::SessionLimit,
-    fleet::{timers, tokens},
+    fleet::{
+        auth::tokens::remove_expired_tokens,
+        settle::timers::{due_works, run_due},
+    },
     state::{STORE_BLOCKER, State},
 };
 
@@ -25,15 +28,11 @@ pub(crate) async fn fire_deadlines(state: &State, lease: &Lease) -> Infallible {
         if !lease.is_leader(&fleet) {
             continue;
         }
-        let due = fleet.due(&stopwatch);
+        let due = due_works(&fleet, &stopwatch);
         drop(fleet);
         if !due.is_empty() {
             // The writer logs a failure, and what is due stays so.
-            drop(
-                state
-                    .write_as_broker(move |tx| timers::tick(tx, &due))
-                    .await,
-            );
+            drop(state.write_as_broker(move |tx| run_due(tx, &due)).await);
         }
     }
 }
@@ -55,7 +54,7 @@ pub(crate) async fn sweep(state: &State, session_limit: &SessionLimit) -> Infall
     loop {
         session_limit.sweep();
         // The writer logs a failure, and the next sweep makes up for it.
-        drop(state.write_as_broker(tokens::sweep).await);
+        drop(state.write_as_broker(remove_expired_tokens).await);
         sleep(SWEEP_INTERVAL).await;
     }
 }

@@ -159,7 +159,7 @@ impl Follower {
         update: FollowExportsResponse,
         clusters: &mut HashMap<Key, Relayed<'a>>,
     ) -> Result<(), ExportError> {
-        let key = Key::host_named(&update.workspace, &update.cluster).at("cluster")?;
+        let key = Key::parse_host(&update.workspace, &update.cluster).at("cluster")?;
         let known = clusters.get(&key);
         if update.ended || known.is_some_and(|relayed| relayed.session != update.session) {
             clusters.remove(&key);

@@ -2,7 +2,7 @@
 
 use towline_common::model::names::Name;
 
-use crate::{agents::stream_error::StreamError, fleet::FleetError};
+use crate::{agents::stream_error::StreamError, fleet::model::error::DecisionError};
 
 /// What the agent is told when its session ends.
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +15,7 @@ pub(crate) enum EndReason {
     LeaseLapsed,
     /// Its identity no longer holds, or a newer session has opened.
     #[error(transparent)]
-    Fenced(FleetError),
+    Fenced(DecisionError),
     /// One of its streams has ended, which ends the others.
     #[error(transparent)]
     Stream(StreamError),

@@ -15,9 +15,9 @@ use super::session::PendingDirectives;
 use crate::{
     fleet::{
         Fleet,
-        directives::directive,
-        records::{AssignmentKey, Key, Order},
-        rewinds::Held,
+        assignment::directive::directive,
+        records::{AssignmentKey, Desired, Key},
+        recovery::compare::HeldWork,
     },
     metrics::Metrics,
     store::bundles::{Bundles, SharedBundle},
@@ -68,7 +68,7 @@ enum TransferState {
 
 impl Outbox {
     /// Queues only what differs from what the agent holds. What it holds beyond that is left alone.
-    pub(crate) fn new(fleet: &Fleet, cluster: &Key, held: &HashMap<Key, Held>) -> Self {
+    pub(crate) fn new(fleet: &Fleet, cluster: &Key, held: &HashMap<Key, HeldWork>) -> Self {
         let mut outbox = Self {
             started_at: fleet.sequence,
             batch_open: true,
@@ -116,8 +116,8 @@ impl Outbox {
         self.directives.push_back(directive);
         self.batch_open = true;
         match assignment.order {
-            Order::Run { digest, .. } => self.send_bundle(&work, digest),
-            Order::Remove { .. } | Order::Wait { .. } => self.forget(&work),
+            Desired::Run { digest, .. } => self.send_bundle(&work, digest),
+            Desired::Remove { .. } | Desired::Wait { .. } => self.forget(&work),
         }
     }
 

@@ -14,7 +14,7 @@ use super::{
     session::Session,
 };
 use crate::{
-    fleet::{Changes, Fleet, RecordKey, joining::Identity, records::Key},
+    fleet::{Changes, Fleet, RecordKey, auth::identity::Identity, records::Key},
     pki::AgentCertificate,
 };
 

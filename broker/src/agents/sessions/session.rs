@@ -16,7 +16,12 @@ use towline_proto::v1::Summons;
 
 use super::error::{EndReason, SessionError};
 use crate::{
-    fleet::{Fleet, joining::Identity, links, records::AssignmentKey},
+    fleet::{
+        Fleet,
+        auth::identity::{Identity, authenticate},
+        model::error::DecisionError,
+        records::AssignmentKey,
+    },
     pki::AgentCertificate,
 };
 
@@ -155,14 +160,14 @@ impl Session {
     /// Revocation and fencing both come from the store, so they work whichever broker made the
     /// change.
     pub(crate) fn end_if_fenced(&self, fleet: &Fleet) {
-        match fleet.member(self.identity(), None) {
-            Err(refusal) => self.end(EndReason::Fenced(refusal)),
+        match authenticate(&fleet, self.identity(), None) {
+            Err(refusal) => self.end(EndReason::Fenced(refusal.into())),
             Ok(cluster) if cluster.link.session > self.number => self.end_as_superseded(),
             Ok(_) => {}
         }
     }
 
     pub(super) fn end_as_superseded(&self) {
-        self.end(EndReason::Fenced(links::superseded()));
+        self.end(EndReason::Fenced(DecisionError::SessionSuperseded));
     }
 }

@@ -13,7 +13,9 @@ use towline_proto::v1::{SyncWorkResponse, WorkSpec};
 
 use super::{EndReason, Outbox, Session, SessionError, SessionLimit, Sessions, StreamRequests};
 use crate::{
-    fleet::{Tx, brokers, joining::Identity, links},
+    fleet::{
+        Tx, auth::identity::Identity, model::error::DecisionError, session::brokers::renew_lease,
+    },
     pki::{AgentCertificate, PublicKey},
     state::fixture::{Fixture, config_map, key},
 };
@@ -75,7 +77,7 @@ impl Setup {
 
 fn is_superseded(session: &Session) -> bool {
     let reason = session.ended().now_or_never();
-    matches!(reason, Some(EndReason::Fenced(refusal)) if *refusal == links::superseded())
+    matches!(reason, Some(EndReason::Fenced(refusal)) if *refusal == DecisionError::SessionSuperseded)
 }
 
 /// A Work whose bundle needs several messages, as it does not compress.
@@ -105,7 +107,7 @@ async fn a_newer_session_ends_the_older_and_outlives_its_close() {
 async fn a_newer_session_at_another_broker_ends_the_one_here() {
     let setup = Setup::new().await;
     let session = setup.connect().await;
-    let take_lease = |tx: &mut Tx| brokers::renew(tx, &"other".to_owned(), "other:7443");
+    let take_lease = |tx: &mut Tx| renew_lease(tx, &"other".to_owned(), "other:7443");
     setup
         .fixture
         .state

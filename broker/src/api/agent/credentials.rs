@@ -10,12 +10,14 @@ use towline_common::{
 use towline_proto::v1::{self, register_response::Step};
 
 use crate::{
-    api::{status::internal, streams::Sink},
+    api::{error::ApiError, status::internal, streams::Sink},
     auth::{AuthError, FailedTokens, Remote},
     fleet::{
-        FleetError,
-        events::Event,
-        joining::{self, Admission, Application, Identity},
+        auth::{
+            identity::{Identity, authenticate, is_unrecorded},
+            joining::{Admission, JoinRequest, admission_of, register_cluster},
+        },
+        model::{error::DecisionError, event::Event},
         records::Key,
     },
     pki::{FallbackCa, FallbackCertificate, PublicKey},
@@ -27,7 +29,7 @@ const APPROVAL_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A request to join that has been stored.
 pub(super) struct Registration {
-    application: Arc<Application>,
+    join_request: Arc<JoinRequest>,
     key: PublicKey,
 }
 
@@ -50,7 +52,7 @@ impl Credentials {
             Ok(token) => token.secret,
             Err(error) => return Err(refuse(error.into()).await.into()),
         };
-        let mut application = Application {
+        let mut join_request = JoinRequest {
             secret,
             name: request.cluster_name,
             member_uid: request.member_uid,
@@ -58,26 +60,27 @@ impl Credentials {
         };
         // A wrong token gets no further than this: it costs no signature check, and no place in the
         // writer's queue.
-        if let Err(error @ FleetError::Unauthenticated(_)) =
-            application.admission(&self.state.fleet())
+        if let Err(error) = admission_of(&self.state.fleet(), &join_request)
+            && is_bad_token(&error)
         {
             return Err(refuse(error.into()).await.into());
         }
-        if application.member_uid.is_empty() || check_label_value(&application.member_uid).is_err()
+        if join_request.member_uid.is_empty()
+            || check_label_value(&join_request.member_uid).is_err()
         {
             return Err(Invalid::new("memberUid", "this is not the UID of a namespace").into());
         }
         let key = PublicKey::from_csr(&request.csr).at("csr")?;
-        application.key.clone_from(&key.hash);
-        let application = Arc::new(application);
-        let registering = application.clone();
+        join_request.key.clone_from(&key.hash);
+        let join_request = Arc::new(join_request);
+        let registering = join_request.clone();
         let written = self.state.write(Intent::default(), move |tx| {
-            joining::register(tx, &registering)
+            register_cluster(tx, &registering)
         });
         match written.await {
             Ok(()) => {
                 remote.admit();
-                Ok(Registration { application, key })
+                Ok(Registration { join_request, key })
             }
             Err(StateError::Refused(refusal)) if is_bad_credential(&refusal) => {
                 Err(refuse(refusal.into()).await.into())
@@ -93,7 +96,7 @@ impl Credentials {
     ) -> Result<(), Status> {
         let mut next_heartbeat = tokio::time::Instant::now();
         loop {
-            let admission = registration.application.admission(&self.state.fleet())?;
+            let admission = admission_of(&self.state.fleet(), &registration.join_request)?;
             let Some(admission) = admission else {
                 return Err(Status::permission_denied(
                     "the request to join was deleted or replaced",
@@ -134,9 +137,7 @@ impl Credentials {
         identity: &Identity,
         request: &v1::RenewCertificateRequest,
     ) -> Result<v1::Credential, Status> {
-        self.state
-            .fleet()
-            .member(identity, Some(&request.member_uid))?;
+        authenticate(&self.state.fleet(), identity, Some(&request.member_uid))?;
         let key = PublicKey::from_csr(&request.csr).at("csr")?;
         self.issue(&key, &identity.cluster, identity.id.clone())
     }
@@ -150,8 +151,8 @@ impl Credentials {
         let identity = &certificate.agent.identity;
         let fleet = self.state.fleet();
         // One that the store has no record of must still be approved.
-        if !fleet.is_unrecorded(identity) {
-            fleet.member(identity, Some(&request.member_uid))?;
+        if !is_unrecorded(&fleet, identity) {
+            authenticate(&fleet, identity, Some(&request.member_uid))?;
         }
         let key = PublicKey::from_csr(&request.csr).at("csr")?;
         if certificate.proves_lost_rotation(&fleet.authority) {
@@ -180,12 +181,10 @@ impl Credentials {
                 return Ok(());
             }
             if tx.authority.key != known.key {
-                return Err(FleetError::Unavailable(
-                    "the CA was rotated just now; try again".into(),
-                ));
+                return Err(DecisionError::CaChanged);
             }
             tx.put_authority(next);
-            tx.note(Event::new("CaRotated", message));
+            tx.record_state(Event::new("CaRotated", message));
             Ok(())
         });
         Ok(rotation.await?)
@@ -218,14 +217,15 @@ impl Credentials {
     }
 }
 
+fn is_bad_token(refusal: &DecisionError) -> bool {
+    matches!(ApiError::from(refusal), ApiError::Unauthenticated(_))
+}
+
 /// Whether a refusal counts as a failed token.
-fn is_bad_credential(refusal: &FleetError) -> bool {
-    match refusal {
-        FleetError::Unauthenticated(_) => true,
-        FleetError::Refused(reason, _) => matches!(
-            reason,
-            Refusal::CertificateExpired | Refusal::IdentityRefused
-        ),
-        _ => false,
-    }
+fn is_bad_credential(refusal: &DecisionError) -> bool {
+    matches!(
+        ApiError::from(refusal),
+        ApiError::Unauthenticated(_)
+            | ApiError::Refused(Refusal::CertificateExpired | Refusal::IdentityRefused, _)
+    )
 }

@@ -26,8 +26,9 @@ use crate::{
     auth::{Expiry, check_agent},
     fleet::{
         Fleet,
-        links::{self, News, WorkNews},
+        auth::identity::authenticate,
         records::{AssignmentKey, Encoded, Key},
+        session::report::{StatusUpdate, WorkUpdate, record_update},
     },
     metrics::Metrics,
     pki::AgentCertificate,
@@ -91,7 +92,7 @@ impl ReportStatus {
         let fleet = self.state.fleet();
         let now = Time::now();
         check_agent(&fleet, &session.certificate, Expiry::Strict)?;
-        let cluster = fleet.member(session.identity(), None)?;
+        let cluster = authenticate(&fleet, session.identity(), None)?;
         let known_skew = cluster.link.clock_skew_seconds;
         let update = match read_update(message, now, known_skew) {
             Ok(update) => update,
@@ -109,7 +110,7 @@ impl ReportStatus {
             let number = session.number;
             self.state
                 .write(Intent::default(), move |tx| {
-                    links::report(tx, &identity, number, update)
+                    record_update(tx, &identity, number, update)
                 })
                 .await?;
         }
@@ -119,7 +120,13 @@ impl ReportStatus {
     }
 
     /// Times the first answer to each directive that was stored during this session.
-    fn measure_deliveries(&self, fleet: &Fleet, session: &Session, update: &News, now: Time) {
+    fn measure_deliveries(
+        &self,
+        fleet: &Fleet,
+        session: &Session,
+        update: &StatusUpdate,
+        now: Time,
+    ) {
         for report in &update.works {
             if report.sequence <= session.number {
                 continue;
@@ -150,7 +157,7 @@ fn read_update(
     message: ReportStatusRequest,
     now: Time,
     known_skew: i32,
-) -> Result<News, ReportError> {
+) -> Result<StatusUpdate, ReportError> {
     if let Some(facts) = &message.facts {
         check_size(
             || "the report of the cluster's facts".into(),
@@ -170,7 +177,7 @@ fn read_update(
         Some(health) => Some(Some(clip(&health.message, 512))),
     };
     let works = message.works.into_iter().map(read_work);
-    Ok(News {
+    Ok(StatusUpdate {
         cannot_write,
         api_problem,
         facts: message
@@ -192,8 +199,8 @@ fn skew_seconds(sent: Time, now: Time) -> i32 {
     }
 }
 
-fn read_work(report: WorkReport) -> Result<WorkNews, ReportError> {
-    let work = Key::work_named(&report.workspace, &report.name).at("work")?;
+fn read_work(report: WorkReport) -> Result<WorkUpdate, ReportError> {
+    let work = Key::parse_work(&report.workspace, &report.name).at("work")?;
     let status = report.status.unwrap_or_default();
     check_size(
         || format!("the report on work {:?}", work.name),
@@ -206,7 +213,7 @@ fn read_work(report: WorkReport) -> Result<WorkNews, ReportError> {
         Ok(state) => state,
         Err(_) => Unknown,
     };
-    Ok(WorkNews {
+    Ok(WorkUpdate {
         work,
         sequence: report.sequence,
         state,

@@ -9,7 +9,7 @@ use towline_common::{
     model::{AtField, Invalid, names::check_label_value, text::clip},
     runtime::net::HEARTBEAT_TIMEOUT,
 };
-use towline_proto::v1::{Hello, SyncWorkRequest, SyncWorkResponse, Welcome};
+use towline_proto::v1::{self, SyncWorkRequest, SyncWorkResponse, Welcome};
 use tracing::{Instrument, Span};
 
 use crate::{
@@ -17,10 +17,10 @@ use crate::{
     api::{status::internal, streams::Sink},
     auth::{Expiry, check_agent},
     fleet::{
-        joining,
-        links::{self, Greeting},
+        auth::{identity::is_unrecorded, joining::register_returning},
         records::Key,
-        rewinds::Held,
+        recovery::compare::HeldWork,
+        session::lifecycle::{Hello, close_session, open_session},
     },
     metrics::Metrics,
     pki::AgentCertificate,
@@ -117,20 +117,20 @@ impl SyncWork {
     async fn open(
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
-        hello: Hello,
-        held: Arc<HashMap<Key, Held>>,
+        hello: v1::Hello,
+        held: Arc<HashMap<Key, HeldWork>>,
     ) -> Result<SessionGuard, Status> {
         if let Err(error) = self.session_limit.check(&certificate.identity.cluster) {
             self.metrics.refused("sessions");
             return Err(error.into());
         }
-        if self.state.fleet().is_unrecorded(&certificate.identity) {
+        if is_unrecorded(&self.state.fleet(), &certificate.identity) {
             check_label_value(&hello.member_uid).at("hello.memberUid")?;
             let identity = certificate.identity.clone();
             let member_uid = hello.member_uid.clone();
             self.state
                 .write(Intent::default(), move |tx| {
-                    joining::reapply(tx, &identity, &member_uid)
+                    register_returning(tx, &identity, &member_uid)
                 })
                 .await?;
         }
@@ -140,7 +140,7 @@ impl SyncWork {
             .capabilities
             .iter()
             .filter_map(|name| name.parse().ok());
-        let greeting = Greeting {
+        let checked_hello = Hello {
             broker: self.lease_id.clone(),
             member_uid: hello.member_uid,
             agent_version: clip(&hello.agent_version, 64),
@@ -151,7 +151,7 @@ impl SyncWork {
         let number = self
             .state
             .write(Intent::default(), move |tx| {
-                links::open(tx, &identity, greeting, &held)
+                open_session(tx, &identity, checked_hello, &held)
             })
             .await?;
         let cluster = &certificate.identity.cluster;
@@ -177,7 +177,7 @@ impl SyncWork {
             let cluster = session.identity().cluster.clone();
             let closed = self
                 .state
-                .write_as_broker(move |tx| links::close(tx, &cluster, number, heard.time));
+                .write_as_broker(move |tx| close_session(tx, &cluster, number, heard.time));
             if closed.await.is_ok() {
                 break;
             }
@@ -236,7 +236,7 @@ fn metric_label(reason: &Status) -> &'static str {
 /// Returns the hello, and what the agent holds of each Work.
 async fn read_hello(
     inbound: &mut Streaming<SyncWorkRequest>,
-) -> Result<(Hello, HashMap<Key, Held>), Status> {
+) -> Result<(v1::Hello, HashMap<Key, HeldWork>), Status> {
     let mut hello = None;
     let mut held = HashMap::new();
     loop {
@@ -248,8 +248,8 @@ async fn read_hello(
             hello = message.hello;
         }
         for work in message.held {
-            let key = Key::work_named(&work.workspace, &work.name).at("work")?;
-            let version = Held {
+            let key = Key::parse_work(&work.workspace, &work.name).at("work")?;
+            let version = HeldWork {
                 sequence: work.sequence,
                 revision: work.revision,
                 digest: work.digest.parse().ok(),

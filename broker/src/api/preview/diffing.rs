@@ -18,18 +18,25 @@ use towline_proto::v1::{
 use super::PreviewApi;
 use crate::{
     agents::queries::QueryError,
-    api::{apply::DryRun, status::internal, streams::Sink},
+    api::{
+        apply::{DryRun, objects_of},
+        status::internal,
+        streams::Sink,
+    },
     auth::Caller,
     diff::{
         Findings, Goal, Groups, Inventory, Neighbours, Scope, Settings, Situation,
-        compare_settings, directive, objects,
+        compare_settings, eventual_directive, objects,
     },
-    fleet::{Fleet, content::RenderResult, draft::Draft, records::Key},
-    store::bundles::{objects_of, spec_of},
+    fleet::{Fleet, assignment::redaction::redact_secrets, records::Key, work::draft::Draft},
+    render::RenderError,
+    store::bundles::spec_of,
 };
 
 /// Clusters that one call asks at a time.
 const MAX_CONCURRENT_CLUSTERS: usize = 16;
+
+type RenderResult = Result<Option<Packed>, RenderError>;
 
 /// What the new content is compared with.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +64,7 @@ struct Comparison {
     work: Key,
     template: Packed,
     situation: Situation,
-    /// None if they are to leave.
+    /// `Ok(None)` if they are to leave; an error if the Work cannot be rendered for them.
     content: OnceCell<RenderResult>,
     /// The differences from what they were last told.
     stored: OnceCell<Vec<ObjectDiff>>,
@@ -149,10 +156,19 @@ impl Diff {
     ) -> Result<(Option<T>, T), Status> {
         let stored = self.before.works.get(&draft.key);
         let old = match stored.filter(|work| work.deletion.is_none()) {
-            Some(work) => Some(self.api.bundles.read(work.latest.digest, read).await?),
+            Some(work) => Some(
+                self.api
+                    .bundles
+                    .with_stored_spec(work.latest.digest, read)
+                    .await??,
+            ),
             None => None,
         };
-        let new = self.api.bundles.open(draft.bundle.clone(), read).await?;
+        let new = self
+            .api
+            .bundles
+            .with_spec(draft.bundle.clone(), read)
+            .await??;
         Ok((old, new))
     }
 
@@ -236,8 +252,7 @@ struct Compared {
 }
 
 fn add_findings(groups: &mut Groups, compared: Compared) -> Result<(), Status> {
-    let added = groups.add(compared.clusters, compared.findings);
-    added.map_err(Status::resource_exhausted)
+    Ok(groups.add(compared.clusters, compared.findings)?)
 }
 
 impl Comparison {
@@ -247,8 +262,8 @@ impl Comparison {
         let content = match self.content.get_or_try_init(|| self.render()).await? {
             Ok(content) => content.as_ref(),
             Err(why) => {
-                let mut why = why.clone();
-                diff.after.scrub(&record, &mut why);
+                let mut why = why.to_string();
+                redact_secrets(&diff.after, &record, &mut why);
                 return Ok(Findings {
                     objects: Vec::new(),
                     problem: Some((DiffProblem::RenderFailed, why)),
@@ -266,7 +281,7 @@ impl Comparison {
                     });
                 }
                 Err(mut no_answer) => {
-                    diff.after.scrub(&record, &mut no_answer.why);
+                    redact_secrets(&diff.after, &record, &mut no_answer.why);
                     problem = Some((no_answer.problem, no_answer.why));
                 }
             }
@@ -294,9 +309,9 @@ impl Comparison {
         // However small the template is, patches and values can make much of it.
         let render = move || {
             let template = template.open().map_err(internal)?;
-            Ok(recipe.pack(&template).map(Some))
+            Ok(recipe.render_bundle(&template).map(Some))
         };
-        self.diff.api.bundles.heavy(render).await
+        self.diff.api.bundles.run_blocking(render).await?
     }
 
     /// Has the agent of `cluster` make a dry run.
@@ -307,7 +322,7 @@ impl Comparison {
     ) -> Result<Vec<ObjectDiff>, NoAnswer> {
         let diff = &self.diff;
         let Neighbours { released, wanted } = self.neighbours();
-        let directive = directive(
+        let directive = eventual_directive(
             &diff.after,
             &self.work,
             &cluster.name,
@@ -329,13 +344,13 @@ impl Comparison {
             .await?;
         let fleet = diff.after.clone();
         let cluster = cluster.clone();
-        let describe = diff.api.bundles.heavy(move || {
-            let scrub = |text: &mut String| fleet.scrub(&cluster, text);
-            Ok(objects::from_prospects(answer.prospects, &scrub))
+        let describe = diff.api.bundles.run_blocking(move || {
+            let scrub = |text: &mut String| redact_secrets(&fleet, &cluster, text);
+            objects::from_prospects(answer.prospects, &scrub)
         });
-        describe.await.map_err(|status| NoAnswer {
+        describe.await.map_err(|error| NoAnswer {
             problem: DiffProblem::Unanswered,
-            why: status.message().into(),
+            why: error.to_string(),
         })
     }
 
@@ -353,13 +368,13 @@ impl Comparison {
         };
         let wanted = content.cloned();
         let neighbours = self.neighbours();
-        let directive = directive(&diff.after, &self.work, cluster, digest);
+        let directive = eventual_directive(&diff.after, &self.work, cluster, digest);
         let compare = move || {
             let told = told.as_ref().map(spec_of).transpose()?;
             let wanted = wanted.as_ref().map(spec_of).transpose()?;
             objects::compare(told.as_ref(), wanted.as_ref(), &directive, &neighbours)
                 .map_err(internal)
         };
-        diff.api.bundles.heavy(compare).await
+        diff.api.bundles.run_blocking(compare).await?
     }
 }

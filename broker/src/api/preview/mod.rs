@@ -17,7 +17,7 @@ use crate::{
         request::{Reply, authenticated, reply},
         streams::{self, Outbound},
     },
-    fleet::records::AssignmentKey,
+    fleet::{assignment::recipe::latest_recipe, records::AssignmentKey},
     render::{redact, render_redacted},
     state::State,
     store::bundles::Bundles,
@@ -46,7 +46,7 @@ impl PreviewService for PreviewApi {
         let cluster = key.beside(&Name::cluster(&request.cluster).at("cluster")?);
         let latest = &fleet.work(&key)?.latest;
         fleet.cluster(&cluster)?;
-        let recipe = fleet.recipe_for(&key, &cluster);
+        let recipe = latest_recipe(&fleet, &key, &cluster);
         let overrides = recipe
             .iter()
             .flat_map(|recipe| &recipe.overrides)
@@ -56,7 +56,10 @@ impl PreviewService for PreviewApi {
             .assignments
             .get(&AssignmentKey::new(&key, &cluster.name));
         let chosen = assignment.is_some_and(|assignment| !assignment.is_leaving());
-        let mut spec = self.bundles.read(latest.digest, Ok).await?;
+        let mut spec = self
+            .bundles
+            .with_stored_spec(latest.digest, std::convert::identity)
+            .await?;
         let show = move || {
             if let Some(recipe) = recipe {
                 spec = render_redacted(&spec, &recipe).map_err(|problem| {
@@ -69,10 +72,10 @@ impl PreviewService for PreviewApi {
             if caller.role == Role::Viewer {
                 redact(&mut spec);
             }
-            Ok(spec.manifests)
+            Ok::<_, Status>(spec.manifests)
         };
         // However small the template is, patches and values can make much of it.
-        let manifests = self.bundles.heavy(show).await?;
+        let manifests = self.bundles.run_blocking(show).await??;
         reply(v1::RenderWorkResponse {
             manifests,
             revision: latest.number,

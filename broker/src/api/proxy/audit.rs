@@ -16,7 +16,7 @@ use towline_common::runtime::{
 
 use super::sampling::{RequestSummary, Sampler};
 use crate::{
-    fleet::{events::Event, records::Key},
+    fleet::{model::event::Event, records::Key},
     state::{Intent, State},
 };
 
@@ -148,7 +148,7 @@ impl Audit {
         };
         let written = self.state.write(intent, |tx| {
             for event in events {
-                tx.record(event);
+                tx.record_action(event);
             }
             Ok(())
         });

@@ -8,12 +8,16 @@ use towline_proto::v1;
 
 use super::WorkApi;
 use crate::{
-    api::{paging, request::optional},
+    api::{
+        paging,
+        request::optional,
+        views::assignments::{assignment_view, choice_view},
+    },
     auth::Caller,
     fleet::{
-        Fleet, placement,
+        Fleet,
         records::{Assignment, AssignmentKey, Cluster, Key},
-        views, within,
+        within,
     },
 };
 
@@ -53,7 +57,7 @@ impl WorkApi {
             cluster.is_some_and(|cluster| selector::matches(&label_selector, &cluster.meta.labels))
         };
         let view = |key: &AssignmentKey, assignment: &Assignment| {
-            let mut view = views::assignment(&fleet, key, assignment);
+            let mut view = assignment_view(&fleet, key, assignment);
             if request.omit_objects
                 && let Some(status) = &mut view.status
             {
@@ -81,7 +85,7 @@ impl WorkApi {
         let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.work)?;
         let work = fleet.work(&key)?;
         let explain = |cluster_key: &Key, cluster: &Cluster| {
-            placement::explain(&fleet, &key, work, cluster_key, cluster)
+            choice_view(&fleet, &key, work, cluster_key, cluster)
         };
         let is_wanted = |choice: &v1::Choice| !(request.unchosen_only && choice.chosen);
         if !request.cluster.is_empty() {

@@ -22,14 +22,19 @@ use crate::{
         paging,
         request::{Reply, authenticated, authenticated_for_status, optional, reply},
         streams::{self, Outbound},
+        views::{
+            metadata::name_only,
+            works::{revision_views, work_view},
+        },
         watch::{Watch, Watched},
     },
     fleet::{
-        Fleet, Subject, brake,
+        Fleet, Subject,
+        brake::checks::check_work_deletion,
         records::{DeleteRequest, Key},
-        revisions,
-        rollout::steering::Steer,
-        views, within, works,
+        rollout::commands::RolloutCommand,
+        within,
+        work::{delete::delete_work, revisions::kept_revision},
     },
     render,
     state::State,
@@ -81,11 +86,11 @@ impl WorkService for WorkApi {
         let fleet = self.state.fleet();
         let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let stored = fleet.work(&key)?;
-        let mut work = views::work(&fleet, &key, stored);
+        let mut work = work_view(&fleet, &key, stored);
         let revision = if request.revision == 0 {
             &stored.latest
         } else {
-            stored.kept_revision(&key, request.revision)?
+            kept_revision(&key, stored, request.revision)?
         };
         let needs_content =
             !request.omit_manifests || request.revision != 0 || revision.template.is_some();
@@ -97,9 +102,9 @@ impl WorkService for WorkApi {
                 if request.omit_manifests {
                     content.manifests = Vec::new();
                 }
-                Ok(content)
+                content
             };
-            let content = self.bundles.read(revision.digest, show).await?;
+            let content = self.bundles.with_stored_spec(revision.digest, show).await?;
             work.spec = Some(stored.spec_with(content));
         }
         reply(v1::GetWorkResponse { work: Some(work) })
@@ -117,7 +122,7 @@ impl WorkService for WorkApi {
         let found = within(&fleet.works, &workspace, after)
             .filter(|(_, work)| !work.is_hidden() && selector::matches(&wanted, &work.meta.labels));
         let (works, next_page_token) = paging::page(
-            found.map(|(key, work)| (&key.name, views::work(&fleet, key, work))),
+            found.map(|(key, work)| (&key.name, work_view(&fleet, key, work))),
             request.page_size,
         );
         reply(v1::ListWorksResponse {
@@ -158,10 +163,10 @@ impl WorkService for WorkApi {
             .state
             .write(caller.intent(request.validate_only), move |tx| {
                 if !request.confirm {
-                    brake::check_deletion(tx, &key)?;
+                    check_work_deletion(tx, &key)?;
                 }
-                works::delete(tx, &key, deletion, &request.expected_version)?;
-                Ok(tx.work(&key).ok().map(|work| views::work(tx, &key, work)))
+                delete_work(tx, &key, deletion, &request.expected_version)?;
+                Ok(tx.work(&key).ok().map(|work| work_view(tx, &key, work)))
             });
         reply(v1::DeleteWorkResponse {
             work: written.await?,
@@ -192,7 +197,7 @@ impl WorkService for WorkApi {
         let fleet = self.state.fleet();
         let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
         reply(v1::ListRevisionsResponse {
-            revisions: revisions::views(fleet.work(&key)?),
+            revisions: revision_views(fleet.work(&key)?),
         })
     }
 
@@ -204,7 +209,7 @@ impl WorkService for WorkApi {
         let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let intent = caller.intent(request.validate_only);
         let work = self
-            .steer(intent, key, Steer::Pause, request.expected_version)
+            .steer(intent, key, RolloutCommand::Pause, request.expected_version)
             .await?;
         reply(v1::PauseRolloutResponse { work: Some(work) })
     }
@@ -216,7 +221,7 @@ impl WorkService for WorkApi {
         let (caller, request) = authenticated(&self.state, request)?;
         let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let intent = caller.intent(request.validate_only);
-        let resume = Steer::Resume {
+        let resume = RolloutCommand::Resume {
             keeps_halt: request.keep_halt,
         };
         let work = self
@@ -232,7 +237,7 @@ impl WorkService for WorkApi {
         let (caller, request) = authenticated(&self.state, request)?;
         let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let intent = caller.intent(request.validate_only);
-        let promote = Steer::Promote {
+        let promote = RolloutCommand::Promote {
             stage: request.stage,
             revision: Some(request.revision).filter(|number| *number > 0),
             passes: request.pass,
@@ -281,9 +286,9 @@ impl Watched for v1::Work {
         resume_token: String,
     ) -> Self::Response {
         let work = key.map(|key| match fleet.work(key) {
-            Ok(work) if step == WatchStep::Changed => views::work(fleet, key, work),
+            Ok(work) if step == WatchStep::Changed => work_view(fleet, key, work),
             _ => Self {
-                metadata: views::name_only(key),
+                metadata: name_only(key),
                 ..Self::default()
             },
         });

@@ -5,13 +5,12 @@ use towline_proto::v1;
 
 use super::WorkApi;
 use crate::{
-    api::apply::ContentSource,
+    api::{apply::ContentSource, views::works::work_view},
     auth::Caller,
     fleet::{
-        draft::Origin,
         records::Key,
-        rollout::steering::{self, Steer},
-        views,
+        rollout::commands::RolloutCommand,
+        work::{control::control_rollout, draft::Origin, revisions::kept_revision},
     },
     state::Intent,
 };
@@ -24,12 +23,12 @@ impl WorkApi {
         &self,
         intent: Intent,
         key: Key,
-        steer: Steer,
+        steer: RolloutCommand,
         expected_version: String,
     ) -> Result<v1::Work, Status> {
         let written = self.state.write(intent, move |tx| {
-            steering::steer(tx, &key, &steer, &expected_version)?;
-            Ok(views::work(tx, &key, tx.work(&key)?))
+            control_rollout(tx, &key, &steer, &expected_version)?;
+            Ok(work_view(tx, &key, tx.work(&key)?))
         });
         Ok(written.await?)
     }
@@ -52,7 +51,7 @@ impl WorkApi {
             0 => stored
                 .undo_target()
                 .ok_or_else(|| refuse(NOTHING_TO_RETURN_TO))?,
-            number => stored.kept_revision(&key, number)?,
+            number => kept_revision(&key, stored, number)?,
         };
         if target.digest == stored.latest.digest {
             return Err(refuse(&format!(
@@ -60,8 +59,11 @@ impl WorkApi {
                 target.number
             )));
         }
-        let mut work = views::work(&fleet, &key, stored);
-        let content = self.bundles.read(target.digest, Ok).await?;
+        let mut work = work_view(&fleet, &key, stored);
+        let content = self
+            .bundles
+            .with_stored_spec(target.digest, std::convert::identity)
+            .await?;
         work.spec = Some(stored.spec_with(content));
         let version = if request.expected_version.is_empty() {
             stored.meta.version.to_string()
@@ -79,7 +81,7 @@ impl WorkApi {
         };
         let mut results = self
             .applier
-            .apply_drafts(intent, drafts, request.confirm)
+            .apply_drafts(intent, drafts, request.confirm.into())
             .await?;
         let work = results.pop().and_then(|applied| applied.work);
         Ok(v1::UndoRolloutResponse {

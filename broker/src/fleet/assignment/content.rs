@@ -1,6 +1,6 @@
 //! Points an assignment at a revision, and records its content once that has been rendered.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use towline_common::model::{
     bundle::{Digest, Packed},
@@ -31,9 +31,6 @@ pub(crate) struct RenderRequest {
     /// None if the revision's bundle goes as it is.
     pub(crate) recipe: Option<Recipe>,
 }
-
-/// `Ok(None)` is the revision's own bundle.
-pub(crate) type RenderResult = Result<Option<Packed>, String>;
 
 /// Points an assignment at a revision: at once if its content is at hand, and else once it has been
 /// rendered.
@@ -159,12 +156,13 @@ pub(crate) fn render_request(fleet: &Fleet, key: &AssignmentKey) -> Option<Rende
     })
 }
 
-/// A result is dropped if its assignment has moved on meanwhile.
+/// `Ok(None)` is the revision's own bundle, and an error's text is stored. A result is dropped if
+/// its assignment has moved on meanwhile.
 pub(crate) fn record_rendered(
     tx: &mut Tx,
     key: &AssignmentKey,
     inputs: Digest,
-    result: &RenderResult,
+    result: &Result<Option<Packed>, impl Display>,
 ) {
     let Some(request) = render_request(tx, key).filter(|it| it.inputs == inputs) else {
         return;
@@ -190,7 +188,7 @@ pub(crate) fn record_rendered(
             tx.add_bundle(bundle.clone());
         }
         Err(problem) => {
-            let mut problem = problem.clone();
+            let mut problem = problem.to_string();
             redact_secrets(tx, &key.cluster, &mut problem);
             tx.record_state(Event::new("AssignmentFailed", &problem).on_assignment(key));
             next.rendering = Some(rendering(RenderState::Failed(problem)));

@@ -1,13 +1,14 @@
 //! One Work on one cluster. The layers above choose clusters and revisions, and this one makes the
 //! assignment say so.
 
-pub(super) mod content;
-pub(super) mod divergence;
-pub(super) mod handover;
-pub(super) mod health_rules;
-pub(super) mod issue;
-pub(super) mod recipe;
-pub(super) mod redaction;
-pub(super) mod removal;
-pub(super) mod status;
-pub(super) mod variables;
+pub(crate) mod content;
+pub(crate) mod directive;
+pub(crate) mod divergence;
+pub(crate) mod handover;
+pub(crate) mod health_rules;
+pub(crate) mod issue;
+pub(crate) mod recipe;
+pub(crate) mod redaction;
+pub(crate) mod removal;
+pub(crate) mod status;
+pub(crate) mod variables;

@@ -1,8 +1,8 @@
 //! Who may do what: workspaces, their tokens, and the identities of the clusters that join them.
 
-pub(super) mod approval;
-pub(super) mod identity;
-pub(super) mod joining;
-pub(super) mod self_join;
-pub(super) mod tokens;
-pub(super) mod workspaces;
+pub(crate) mod approval;
+pub(crate) mod identity;
+pub(crate) mod joining;
+pub(crate) mod self_join;
+pub(crate) mod tokens;
+pub(crate) mod workspaces;

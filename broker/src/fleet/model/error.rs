@@ -1,5 +1,5 @@
-//! Why a decision is refused. `to_api` gives each refusal its category, and any advice that names a
-//! command.
+//! Why a decision is refused. The texts lack the advice that names a CLI command: `api::error` adds
+//! that and the category, so convert to its `ApiError` before showing one.
 
 use thiserror::Error;
 use towline_common::model::{
@@ -48,6 +48,12 @@ pub(crate) enum DecisionError {
     SessionSuperseded,
     #[error("this broker's lease on the store has lapsed")]
     LeaseLapsed,
+    /// Another rotation was committed first, which makes this one needless.
+    #[error("the CA was rotated by somebody else just now; there is no need to rotate it again")]
+    CaAlreadyRotated,
+    /// Another rotation was committed first, and did not go as far as this one must.
+    #[error("the CA was rotated just now; try again")]
+    CaChanged,
     #[error("{0}")]
     NeedsConfirmation(Objections),
 }

@@ -1,13 +1,13 @@
 //! The fleet as a value, and the transaction that changes it. Nothing here decides anything.
 
-pub(super) mod assignment_state;
-pub(super) mod changes;
-pub(super) mod error;
-pub(super) mod event;
-pub(super) mod fleet;
-pub(super) mod message;
-pub(super) mod objection;
-pub(super) mod replay;
-pub(super) mod rollout_index;
-pub(super) mod stopwatch;
-pub(super) mod tx;
+pub(crate) mod assignment_state;
+pub(crate) mod changes;
+pub(crate) mod error;
+pub(crate) mod event;
+pub(crate) mod fleet;
+pub(crate) mod message;
+pub(crate) mod objection;
+pub(crate) mod replay;
+pub(crate) mod rollout_index;
+pub(crate) mod stopwatch;
+pub(crate) mod tx;

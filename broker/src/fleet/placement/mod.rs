@@ -8,14 +8,11 @@
 //! `failover` replaces clusters that stay silent, and `explain` tells users why a cluster was not
 //! chosen.
 
-pub(super) mod assign;
-pub(super) mod choose;
-pub(super) mod divide;
-pub(super) mod explain;
-pub(super) mod failover;
-pub(super) mod filter;
-pub(super) mod place;
-pub(super) mod spread;
-
-// SHIM
-pub(crate) use crate::fleet::shim::explain;
+pub(crate) mod assign;
+pub(crate) mod choose;
+pub(crate) mod divide;
+pub(crate) mod explain;
+pub(crate) mod failover;
+pub(crate) mod filter;
+pub(crate) mod place;
+pub(crate) mod spread;

@@ -36,6 +36,3 @@ pub(crate) use revisions::{
 };
 pub(crate) use rollouts::{LAST_STAGE, Phase, Rollout, RolloutProgress, Step};
 pub(crate) use works::{DeleteRequest, Work};
-
-// SHIM
-pub(crate) use crate::fleet::shim::records::*;

@@ -3,11 +3,8 @@
 //! `gaps` tells which sequences the store has lost, `compare` finds them in an agent's hello, and
 //! `resolve` carries out what an admin then decides.
 
-pub(super) mod compare;
-pub(super) mod gaps;
-pub(super) mod resolve;
-pub(super) mod revival;
-pub(super) mod sources;
-
-// SHIM
-pub(crate) use crate::fleet::shim::recovery::*;
+pub(crate) mod compare;
+pub(crate) mod gaps;
+pub(crate) mod resolve;
+pub(crate) mod revival;
+pub(crate) mod sources;

@@ -1,5 +1,5 @@
 //! Keeps a Work running on a cluster that it has left, until whatever takes its place is there.
 
-pub(super) mod awaited;
-pub(super) mod review;
-pub(super) mod successors;
+pub(crate) mod awaited;
+pub(crate) mod review;
+pub(crate) mod successors;

@@ -1,12 +1,9 @@
 //! Staged rollouts. The `planner` chooses each action from a `snapshot`, and `advance` carries it
 //! out.
 
-pub(super) mod advance;
-pub(super) mod commands;
-pub(super) mod config;
-pub(super) mod planner;
-pub(super) mod progress;
-pub(super) mod snapshot;
-
-// SHIM
-pub(crate) use crate::fleet::shim::steering;
+pub(crate) mod advance;
+pub(crate) mod commands;
+pub(crate) mod config;
+pub(crate) mod planner;
+pub(crate) mod progress;
+pub(crate) mod snapshot;

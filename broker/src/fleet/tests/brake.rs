@@ -6,9 +6,9 @@ use towline_common::runtime::refusal::Refusal;
 use towline_proto::v1::{self, Policy, Rollout, WorkSpec};
 
 use super::world::{World, key, spec};
-use crate::fleet::{
-    brake::checks::check_work_deletion, cluster::settings::configure_cluster,
-    to_api::error::ApiError,
+use crate::{
+    api::error::ApiError,
+    fleet::{brake::checks::check_work_deletion, cluster::settings::configure_cluster},
 };
 
 fn objects(numbers: std::ops::Range<usize>) -> WorkSpec {

@@ -3,10 +3,12 @@
 use towline_proto::v1::{ClusterFacts, WorkSpec};
 
 use super::world::{World, key, spec};
-use crate::fleet::{
-    records::{AssignmentKey, Encoded},
-    session::report::{StatusUpdate, record_update},
-    to_api::assignments::assignment_view,
+use crate::{
+    api::views::assignments::assignment_view,
+    fleet::{
+        records::{AssignmentKey, Encoded},
+        session::report::{StatusUpdate, record_update},
+    },
 };
 
 #[test]

@@ -4,7 +4,7 @@ use towline_common::model::{Invalid, states::AssignmentState};
 use towline_proto::v1::{self, WorkSpec};
 
 use super::world::{World, key, spec};
-use crate::fleet::to_api::error::ApiError;
+use crate::api::error::ApiError;
 
 #[test]
 fn what_is_not_found_is_named_with_the_command_that_lists_it() {

@@ -6,6 +6,7 @@ use towline_common::model::{names::Name, selector, states::AssignmentState};
 use towline_proto::v1::{DivideReplicas, Placement, WorkSpec};
 
 use super::world::{World, key};
+use crate::fleet::assignment::recipe::{latest_recipe, latest_recipes};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -115,9 +116,7 @@ fn a_silent_clusters_replicas_go_to_the_others() {
     };
     let mut world = placed(&["a", "b", "c"], divided);
     let shares = |world: &World| -> Vec<u32> {
-        world
-            .fleet
-            .recipes(&key("web"))
+        latest_recipes(&world.fleet, &key("web"))
             .into_values()
             .map(|recipe| recipe.unwrap().shares[&12])
             .collect()
@@ -209,9 +208,7 @@ fn a_cluster_that_failed_over_gets_replicas_again_when_the_others_fall_silent() 
     silence(&mut world, "a");
     world.tick(5 * MINUTE);
     assert_eq!(
-        world
-            .fleet
-            .recipe_for(&key("web"), &key("b"))
+        latest_recipe(&world.fleet, &key("web"), &key("b"))
             .unwrap()
             .shares[&12],
         12
@@ -241,9 +238,7 @@ fn the_only_cluster_left_gets_the_replicas_if_it_has_none() {
     single.manifests[0] = single.manifests[0].replace("12", "1");
     world.apply_spec("web", single, false).unwrap();
     let share = |world: &World, name: &str| {
-        world
-            .fleet
-            .recipe_for(&key("web"), &key(name))
+        latest_recipe(&world.fleet, &key("web"), &key(name))
             .unwrap()
             .shares[&1]
     };
@@ -276,9 +271,7 @@ fn the_only_cluster_left_takes_a_seat_if_it_is_a_spare() {
     }
     world.tick(5 * MINUTE);
     assert_eq!(
-        world
-            .fleet
-            .recipe_for(&key("web"), &key(spare))
+        latest_recipe(&world.fleet, &key("web"), &key(spare))
             .unwrap()
             .shares[&12],
         6

@@ -10,10 +10,12 @@ use towline_proto::v1::{self, HealthRule, WorkSpec};
 
 use super::world::{World, key, spec};
 use crate::fleet::{
-    assignment::health_rules::{old_agents_warning, set_health_rules},
+    assignment::{
+        directive::directive,
+        health_rules::{old_agents_warning, set_health_rules},
+    },
     model::tx::Tx,
     records::AssignmentKey,
-    to_api::directives::directive,
 };
 
 fn rule(kind: &str, healthy: &str) -> HealthRule {

@@ -13,25 +13,27 @@ use towline_common::{
 use towline_proto::v1;
 
 use super::world::{World, key, spec};
-use crate::fleet::{
-    auth::approval::deny_cluster,
-    cluster::{
-        remove::{Workloads, delete_cluster},
-        settings::configure_cluster,
+use crate::{
+    api::error::ApiError,
+    fleet::{
+        auth::approval::deny_cluster,
+        cluster::{
+            remove::{Workloads, delete_cluster},
+            settings::configure_cluster,
+        },
+        model::{
+            error::DecisionError,
+            fleet::Fleet,
+            replay::{Commit, Record, replay_commits},
+        },
+        records::{DeleteRequest, Desired},
+        recovery::{compare::HeldWork, resolve::resolve_for_broker},
+        session::{
+            lifecycle::{Hello, open_session},
+            report::{StatusUpdate, record_update},
+        },
+        work::delete::delete_work,
     },
-    model::{
-        error::DecisionError,
-        fleet::Fleet,
-        replay::{Commit, Record, replay_commits},
-    },
-    records::{DeleteRequest, Desired},
-    recovery::{compare::HeldWork, resolve::resolve_for_broker},
-    session::{
-        lifecycle::{Hello, open_session},
-        report::{StatusUpdate, record_update},
-    },
-    to_api::error::ApiError,
-    work::delete::delete_work,
 };
 
 #[test]

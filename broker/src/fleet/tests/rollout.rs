@@ -13,14 +13,15 @@ use towline_common::model::{
 use towline_proto::v1::{self, Policy, WorkSpec};
 
 use super::world::{World, key, spec};
-use crate::fleet::{
-    recovery::resolve::resolve_for_broker,
-    rollout::commands::RolloutCommand,
-    to_api::{
+use crate::{
+    api::{
         error::ApiError,
-        works::{revision_views, work_view},
+        views::works::{revision_views, work_view},
     },
-    work::control::control_rollout,
+    fleet::{
+        recovery::resolve::resolve_for_broker, rollout::commands::RolloutCommand,
+        work::control::control_rollout,
+    },
 };
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -18,44 +18,48 @@ use towline_common::model::{
 };
 use towline_proto::v1::{self, Placement, Policy, WorkSpec};
 
-use crate::fleet::{
-    assignment::content::{record_rendered, render_request},
-    auth::{
-        identity::Identity,
-        joining::{Admission, JoinRequest, admission_of, register_cluster},
-        tokens::{create_token, read_join_grant},
-        workspaces::create_workspace,
+use crate::{
+    api::{error::ApiError, views::assignments::assignment_view},
+    fleet::{
+        assignment::{
+            content::{record_rendered, render_request},
+            directive::directive,
+        },
+        auth::{
+            identity::Identity,
+            joining::{Admission, JoinRequest, admission_of, register_cluster},
+            tokens::{create_token, read_join_grant},
+            workspaces::create_workspace,
+        },
+        cluster::apply::{ClusterDraft, label_cluster},
+        model::{
+            changes::{Changes, RecordKey},
+            error::Result,
+            fleet::Fleet,
+            replay::{Commit, Record, replay_commits},
+            stopwatch::Stopwatch,
+            tx::Tx,
+        },
+        records::{Assignment, AssignmentKey, DeleteRequest, Desired, Encoded, Key},
+        recovery::{compare::HeldWork, gaps::record_gap},
+        session::{
+            brokers::start_alone,
+            lifecycle::{Hello, close_session, open_session},
+            report::{StatusUpdate, WorkUpdate, record_update},
+        },
+        settle::{
+            finish::finish_tx,
+            timers::{due_works, hears_no_agent, run_due, start_stopwatch},
+        },
+        status::work::work_condition,
+        work::{
+            apply::apply_works,
+            delete::delete_work,
+            draft::{Draft, Origin},
+            moves::mark_possible_moves,
+        },
     },
-    cluster::apply::{ClusterDraft, label_cluster},
-    model::{
-        changes::{Changes, RecordKey},
-        error::Result,
-        fleet::Fleet,
-        replay::{Commit, Record, replay_commits},
-        stopwatch::Stopwatch,
-        tx::Tx,
-    },
-    records::{Assignment, AssignmentKey, DeleteRequest, Desired, Encoded, Key},
-    recovery::{compare::HeldWork, gaps::record_gap},
-    session::{
-        brokers::start_alone,
-        lifecycle::{Hello, close_session, open_session},
-        report::{StatusUpdate, WorkUpdate, record_update},
-    },
-    settle::{
-        finish::finish_tx,
-        timers::{due_works, hears_no_agent, run_due, start_stopwatch},
-    },
-    status::work::work_condition,
-    to_api::{
-        assignments::assignment_view, directives::directive, error::ApiError, hints::message_text,
-    },
-    work::{
-        apply::apply_works,
-        delete::delete_work,
-        draft::{Draft, Origin},
-        moves::mark_possible_moves,
-    },
+    hints::message_text,
 };
 
 pub(crate) fn key(name: &str) -> Key {
@@ -451,7 +455,7 @@ impl World {
                 .unwrap();
             let outcome = wanted
                 .recipe
-                .map(|recipe| recipe.pack(&template))
+                .map(|recipe| recipe.render_bundle(&template))
                 .transpose();
             self.run(|tx| record_rendered(tx, key, wanted.inputs, &outcome));
         }

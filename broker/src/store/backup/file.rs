@@ -16,7 +16,7 @@ use towline_common::model::clock::Time;
 
 use super::error::RestoreError;
 use crate::{
-    fleet::events::Event,
+    fleet::model::event::Event,
     store::{
         cipher::Cipher,
         database::{Entry, Row, parse_digest},

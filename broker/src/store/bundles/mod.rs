@@ -5,6 +5,3 @@ mod reading;
 
 pub(crate) use cache::{Bundles, SharedBundle};
 pub(crate) use reading::{ReadError, SMALL_BYTES, spec_of};
-
-// SHIM: callers should use `render::object_ids`.
-pub(crate) use super::shim::objects_of;

@@ -23,7 +23,7 @@ pub(crate) enum ReadError {
     #[error(transparent)]
     Bundle(#[from] BundleError),
     #[error(transparent)]
-    Closed(#[from] AcquireError),
+    SemaphoreClosed(#[from] AcquireError),
     #[error(transparent)]
     Task(#[from] JoinError),
 }

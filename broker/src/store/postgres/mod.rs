@@ -26,7 +26,7 @@ use super::{
     error::{DatabaseError, StoreError},
     trimming::TrimSchedule,
 };
-use crate::fleet::events::Event;
+use crate::fleet::model::event::Event;
 
 /// How often the listening connection is tested, and how soon it is made again.
 const LISTENER_CHECK_INTERVAL: Duration = Duration::from_secs(1);

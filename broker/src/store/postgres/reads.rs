@@ -15,7 +15,7 @@ use super::{
     schema,
 };
 use crate::{
-    fleet::events::{Event, EventType},
+    fleet::model::event::{Event, EventType},
     store::{
         database::{
             EVENT_COLUMNS, Entry, EventQuery, LoggedCommit, Row, SnapshotScope, Visitor,

@@ -12,7 +12,7 @@ use super::{
     reads,
 };
 use crate::{
-    fleet::events::Event,
+    fleet::model::event::Event,
     store::{
         database::{Batch, LoggedCommit, signed},
         error::{DatabaseError, PostgresError, StoreError},

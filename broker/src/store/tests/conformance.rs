@@ -3,7 +3,7 @@
 use towline_common::model::clock::Time;
 
 use super::*;
-use crate::fleet::events::EventType;
+use crate::fleet::model::event::EventType;
 
 macro_rules! on_both {
     ($($name:ident),+ $(,)?) => {

@@ -8,9 +8,9 @@ use towline_common::model::states::AssignmentState;
 use towline_tests::{postgres, sandbox::Folder};
 
 use super::{database::Row, *};
-use crate::fleet::{
-    tests::{World, key},
-    views,
+use crate::{
+    api::views::{assignments::assignment_view, clusters::cluster_view, works::work_view},
+    fleet::tests::{World, key},
 };
 
 /// Where a test's store is. It can be opened many times.
@@ -60,7 +60,7 @@ impl Backend {
 fn stored_world(store: &Store) -> World {
     let mut world = World::with_clusters(&["a", "b"]);
     world
-        .change(|tx| {
+        .commit(|tx| {
             tx.put_authority(tx.authority.rotated(tx.now).unwrap());
             Ok(())
         })
@@ -83,17 +83,17 @@ fn shown(fleet: &Fleet) -> impl PartialEq + std::fmt::Debug + use<> {
     let clusters: Vec<_> = fleet
         .clusters
         .iter()
-        .map(|(key, cluster)| views::cluster(fleet, key, cluster, None))
+        .map(|(key, cluster)| cluster_view(fleet, key, cluster, None))
         .collect();
     let assignments: Vec<_> = fleet
         .assignments
         .iter()
-        .map(|(key, assignment)| views::assignment(fleet, key, assignment))
+        .map(|(key, assignment)| assignment_view(fleet, key, assignment))
         .collect();
     let works: Vec<_> = fleet
         .works
         .iter()
-        .map(|(key, work)| views::work(fleet, key, work))
+        .map(|(key, work)| work_view(fleet, key, work))
         .collect();
     (
         fleet.sequence,

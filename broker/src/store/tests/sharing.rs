@@ -5,6 +5,7 @@ use std::{sync::mpsc, thread, time::Duration};
 use towline_tests::{Direction, PATIENCE, Relay};
 
 use super::*;
+use crate::fleet::model::replay::replay_commits;
 
 async fn relayed() -> (postgres::Postgres, Relay, Postgres) {
     let server = postgres::Postgres::start().await.unwrap();
@@ -41,7 +42,10 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
             commits[count - 1].last_event,
             world.changes.events.last().map(|event| event.id)
         );
-        assert_eq!(shown(&known.replay(commits).0), shown(&world.fleet));
+        assert_eq!(
+            shown(&replay_commits(&known, commits).0),
+            shown(&world.fleet)
+        );
     }
     assert!(matches!(
         follower.commits_since(first.sequence - 1, LockMode::NoLock),

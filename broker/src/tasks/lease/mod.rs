@@ -16,7 +16,7 @@ use crate::{
     agents::sessions::{EndReason, Sessions},
     fleet::{
         Fleet, Tx,
-        brokers::{self, MISSED_RENEWALS, RENEW_EVERY},
+        session::brokers::{LEASE_RENEW_INTERVAL, MISSED_RENEWALS, end_lease, renew_lease},
     },
     state::State,
 };
@@ -66,7 +66,7 @@ impl Lease {
 
     /// Returns whether it was still held.
     pub(crate) fn renew(&self, tx: &mut Tx) -> bool {
-        brokers::renew(tx, &self.id, &self.address)
+        renew_lease(tx, &self.id, &self.address)
     }
 
     /// Renews this lease, and ends those of silent brokers. They are timed by this broker's own
@@ -77,7 +77,7 @@ impl Lease {
         }
         let mut observed = HashMap::new();
         loop {
-            sleep(RENEW_EVERY).await;
+            sleep(LEASE_RENEW_INTERVAL).await;
             let lease = self.clone();
             let Ok(was_held) = state.write_as_broker(move |tx| lease.renew(tx)).await else {
                 // The others may have been unable to renew too.
@@ -119,9 +119,9 @@ impl Lease {
             return;
         }
         let id = self.id.clone();
-        let release = state.write_as_broker(move |tx| brokers::end(tx, &id, None));
+        let release = state.write_as_broker(move |tx| end_lease(tx, &id, None));
         // If this fails, the lease lapses.
-        drop(timeout(RENEW_EVERY, release).await);
+        drop(timeout(LEASE_RENEW_INTERVAL, release).await);
     }
 }
 
@@ -143,7 +143,7 @@ async fn end_silent_leases(state: &State, observed: &mut HashMap<String, Observe
                 "another broker has stopped renewing its lease"
             );
             let id = id.clone();
-            let end = state.write_as_broker(move |tx| brokers::end(tx, &id, Some(renewed)));
+            let end = state.write_as_broker(move |tx| end_lease(tx, &id, Some(renewed)));
             // The writer logs a failure, and the next renewal tries again.
             drop(end.await);
         }

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Lease;
 use crate::{
     agents::sessions::Sessions,
-    fleet::brokers::{self, MISSED_RENEWALS, RENEW_EVERY},
+    fleet::session::brokers::{LEASE_RENEW_INTERVAL, MISSED_RENEWALS, end_lease},
     state::fixture::{Fixture, key},
 };
 
@@ -24,7 +24,7 @@ async fn renew(fixture: &Fixture, id: &str) -> Lease {
     lease
 }
 
-/// Returns a moment after its start, so that each wait of `RENEW_EVERY` passes one renewal.
+/// Returns a moment after its start, so that each wait of `LEASE_RENEW_INTERVAL` passes one renewal.
 async fn keep(fixture: &Fixture, lease: Lease) -> AbortOnDropHandle<()> {
     let state = fixture.state.clone();
     let task = tokio::spawn(async move {
@@ -44,16 +44,16 @@ async fn a_lease_is_renewed_at_each_interval_even_after_it_has_lapsed() {
     let _keeping = keep(&fixture, renew(&fixture, "a").await).await;
     let renewed = || fixture.state.fleet().brokers["a"].renewed;
     let first = renewed();
-    sleep(RENEW_EVERY / 2).await;
+    sleep(LEASE_RENEW_INTERVAL / 2).await;
     assert_eq!(renewed(), first);
-    sleep(RENEW_EVERY / 2).await;
+    sleep(LEASE_RENEW_INTERVAL / 2).await;
     assert!(renewed() > first);
 
     let lapse = fixture
         .state
-        .write_as_broker(|tx| brokers::end(tx, &"a".to_owned(), None));
+        .write_as_broker(|tx| end_lease(tx, &"a".to_owned(), None));
     lapse.await.unwrap();
-    sleep(RENEW_EVERY).await;
+    sleep(LEASE_RENEW_INTERVAL).await;
     assert_eq!(broker_ids(&fixture), ["a"]);
 }
 
@@ -66,10 +66,10 @@ async fn a_silent_broker_goes_after_five_renewals_and_its_clusters_disconnect() 
     let is_connected = || fixture.state.fleet().clusters[&key("edge")].link.connected;
 
     // The first renewal only sees the other lease.
-    sleep(RENEW_EVERY * MISSED_RENEWALS).await;
+    sleep(LEASE_RENEW_INTERVAL * MISSED_RENEWALS).await;
     assert_eq!(broker_ids(&fixture), ["a", "b"]);
     assert!(is_connected());
-    sleep(RENEW_EVERY).await;
+    sleep(LEASE_RENEW_INTERVAL).await;
     assert_eq!(broker_ids(&fixture), ["b"]);
     assert!(!is_connected());
 }
@@ -80,7 +80,7 @@ async fn a_late_renewal_starts_the_count_again() {
     let _keeping = keep(&fixture, renew(&fixture, "b").await).await;
     for _ in 0..3 {
         renew(&fixture, "a").await;
-        sleep(RENEW_EVERY * MISSED_RENEWALS).await;
+        sleep(LEASE_RENEW_INTERVAL * MISSED_RENEWALS).await;
         assert_eq!(broker_ids(&fixture), ["a", "b"]);
     }
 }
@@ -90,13 +90,13 @@ async fn an_outage_of_the_store_counts_against_nobody() {
     let fixture = Fixture::start();
     renew(&fixture, "a").await;
     let _keeping = keep(&fixture, renew(&fixture, "b").await).await;
-    sleep(RENEW_EVERY * MISSED_RENEWALS).await;
+    sleep(LEASE_RENEW_INTERVAL * MISSED_RENEWALS).await;
     fixture.break_store();
-    sleep(RENEW_EVERY * MISSED_RENEWALS * 2).await;
+    sleep(LEASE_RENEW_INTERVAL * MISSED_RENEWALS * 2).await;
     fixture.mend_store();
-    sleep(RENEW_EVERY * MISSED_RENEWALS).await;
+    sleep(LEASE_RENEW_INTERVAL * MISSED_RENEWALS).await;
     assert_eq!(broker_ids(&fixture), ["a", "b"]);
-    sleep(RENEW_EVERY).await;
+    sleep(LEASE_RENEW_INTERVAL).await;
     assert_eq!(broker_ids(&fixture), ["b"]);
 }
 

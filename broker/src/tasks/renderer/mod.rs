@@ -15,7 +15,10 @@ use tokio::{
     task::{JoinError, spawn_blocking},
     time::sleep,
 };
-use towline_common::{model::bundle::Digest, runtime::trace_context};
+use towline_common::{
+    model::bundle::{BundleError, Digest, Packed},
+    runtime::trace_context,
+};
 use towline_proto::v1::Bundle;
 use tracing::{Instrument, Span, field::Empty};
 
@@ -23,9 +26,10 @@ use super::lease::Lease;
 use crate::{
     fleet::{
         Fleet,
-        content::{self, RenderResult, Wanted},
+        assignment::content::{RenderRequest, record_rendered, render_request},
         records::{AssignmentKey, Key},
     },
+    render::RenderError,
     state::{State, StateError},
     store::{StoreError, bundles::Bundles},
 };
@@ -53,6 +57,20 @@ enum BatchError {
     Task(#[from] JoinError),
 }
 
+/// Why an assignment has no content. Trying again would not help.
+#[derive(Debug, thiserror::Error)]
+enum ContentError {
+    #[error(transparent)]
+    CorruptTemplate(StoreError),
+    #[error(transparent)]
+    UnreadableTemplate(BundleError),
+    #[error(transparent)]
+    Render(RenderError),
+}
+
+/// `Ok(None)` is the revision's own bundle. Assignments with equal inputs share one error.
+type RenderResult = Result<Option<Packed>, Arc<ContentError>>;
+
 /// What one batch made, which the next often needs again.
 #[derive(Default)]
 struct RenderCache {
@@ -79,7 +97,7 @@ impl Renderer {
         loop {
             // It fails only once the writer has ended, which stops the broker.
             drop(commits.wait_for(|fleet| !fleet.unrendered.is_empty()).await);
-            if self.is_left_to_leader().await {
+            if self.wait_for_leader().await {
                 continue;
             }
             if let Err(error) = self.render_all().await {
@@ -91,7 +109,7 @@ impl Renderer {
 
     /// On any other broker than the leader: waits, and says whether the first assignment has moved
     /// on meanwhile.
-    async fn is_left_to_leader(&self) -> bool {
+    async fn wait_for_leader(&self) -> bool {
         let before = self.state.fleet();
         if self.lease.is_leader(&before) {
             return false;
@@ -100,10 +118,10 @@ impl Renderer {
         let Some(first) = before.unrendered.get_min() else {
             return false;
         };
-        let Some(wanted_before) = before.wanted(first) else {
+        let Some(wanted_before) = render_request(&before, first) else {
             return false;
         };
-        let wanted_now = self.state.fleet().wanted(first);
+        let wanted_now = render_request(&self.state.fleet(), first);
         wanted_now.is_none_or(|wanted| wanted.inputs != wanted_before.inputs)
     }
 
@@ -140,7 +158,7 @@ impl Renderer {
             {
                 break;
             }
-            let wanted = fleet.wanted(key).ok_or(BatchError::RevisionGone)?;
+            let wanted = render_request(&fleet, key).ok_or(BatchError::RevisionGone)?;
             let inputs = wanted.inputs;
             let span = render_span(&fleet, key);
             let known = cache.results.get(&inputs).or(earlier.results.get(&inputs));
@@ -173,7 +191,7 @@ impl Renderer {
         let last_cluster = last.assignment.cluster.clone();
         let recorded = self.state.write_as_broker(move |tx| {
             for rendered in &batch {
-                content::record(tx, &rendered.assignment, rendered.inputs, &rendered.result);
+                record_rendered(tx, &rendered.assignment, rendered.inputs, &rendered.result);
             }
         });
         recorded.await?;
@@ -183,7 +201,7 @@ impl Renderer {
     async fn render(
         &self,
         cache: &mut RenderCache,
-        wanted: Wanted,
+        wanted: RenderRequest,
     ) -> Result<RenderResult, BatchError> {
         let Some(recipe) = wanted.recipe else {
             return Ok(Ok(None));
@@ -194,18 +212,25 @@ impl Renderer {
                 // A damaged template stays damaged, so that is the result.
                 let stored = match self.bundles.load(wanted.template).await {
                     Ok(stored) => stored,
-                    Err(error @ StoreError::Corrupt(_)) => return Ok(Err(error.to_string())),
+                    Err(error @ StoreError::Corrupt(_)) => {
+                        return Ok(Err(Arc::new(ContentError::CorruptTemplate(error))));
+                    }
                     Err(error) => return Err(BatchError::Store(error)),
                 };
                 let packed = stored.get().cloned().ok_or(BatchError::TemplateGone)?;
                 match spawn_blocking(move || packed.open()).await? {
                     Ok(template) => Arc::new(template),
-                    Err(error) => return Ok(Err(error.to_string())),
+                    Err(error) => {
+                        return Ok(Err(Arc::new(ContentError::UnreadableTemplate(error))));
+                    }
                 }
             }
         };
         cache.templates.insert(wanted.template, template.clone());
-        Ok(spawn_blocking(move || recipe.pack(&template).map(Some)).await?)
+        match spawn_blocking(move || recipe.render_bundle(&template)).await? {
+            Ok(bundle) => Ok(Ok(Some(bundle))),
+            Err(error) => Ok(Err(Arc::new(ContentError::Render(error)))),
+        }
     }
 }
 

@@ -11,12 +11,15 @@ use fastrand::Rng;
 use towline_common::model::states::{AssignmentState, RolloutState};
 use towline_proto::v1::{self, WorkSpec};
 
-use crate::fleet::{
-    records::AssignmentKey,
-    rollout::commands::RolloutCommand,
-    tests::world::{World, key, spec},
-    to_api::{directives::directive, works::work_view},
-    work::control::control_rollout,
+use crate::{
+    api::views::works::work_view,
+    fleet::{
+        assignment::directive::directive,
+        records::AssignmentKey,
+        rollout::commands::RolloutCommand,
+        tests::world::{World, key, spec},
+        work::control::control_rollout,
+    },
 };
 
 const CLUSTERS: [&str; 4] = ["a", "b", "c", "d"];

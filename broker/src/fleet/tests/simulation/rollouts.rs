@@ -16,14 +16,17 @@ use towline_common::model::{
 };
 use towline_proto::v1::{self, WorkSpec};
 
-use crate::fleet::{
-    model::fleet::Fleet,
-    records::AssignmentKey,
-    recovery::compare::HeldWork,
-    rollout::commands::RolloutCommand,
-    tests::world::{World, key},
-    to_api::{directives::directive, works::work_view},
-    work::control::control_rollout,
+use crate::{
+    api::views::works::work_view,
+    fleet::{
+        assignment::directive::directive,
+        model::fleet::Fleet,
+        records::AssignmentKey,
+        recovery::compare::HeldWork,
+        rollout::commands::RolloutCommand,
+        tests::world::{World, key},
+        work::control::control_rollout,
+    },
 };
 
 const WORK: &str = "web";

@@ -1,4 +1,5 @@
-//! Words the advice that follows a message.
+//! Words the advice that follows a message, which names CLI commands. Stored events hold it too, so
+//! the writer needs it as well as the API.
 
 use crate::fleet::model::message::{Hint, Message};
 

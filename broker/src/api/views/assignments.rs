@@ -2,7 +2,6 @@
 
 use towline_proto::v1::{self, AssignmentStatus};
 
-use super::hints::message_text;
 use crate::fleet::{
     assignment::status::{explain_override, live_answer, shown_override},
     model::{
@@ -14,6 +13,7 @@ use crate::fleet::{
     records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Work},
     retention::successors::describe_retention,
 };
+use crate::hints::message_text;
 
 pub(crate) fn assignment_view(
     fleet: &Fleet,

@@ -6,12 +6,13 @@ use towline_common::{
 };
 use towline_proto::v1;
 
-use super::{hints::message_text, metadata::metadata_view};
+use super::metadata::metadata_view;
 use crate::fleet::{
     model::fleet::Fleet,
     records::{AgentStatus, Cluster, ClusterSettings, Encoded, Key, Taint},
     status::cluster::cluster_condition,
 };
+use crate::hints::message_text;
 
 /// `heard` is the last heartbeat of an open session, which the records do not hold.
 pub(crate) fn cluster_view(

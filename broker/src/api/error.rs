@@ -36,17 +36,25 @@ pub(crate) enum ApiError {
 
 impl From<DecisionError> for ApiError {
     fn from(error: DecisionError) -> Self {
-        let message = match advice(&error) {
+        Self::from(&error)
+    }
+}
+
+impl From<&DecisionError> for ApiError {
+    fn from(error: &DecisionError) -> Self {
+        let message = match advice(error) {
             Some(advice) => format!("{error}{advice}"),
             None => error.to_string(),
         };
         match error {
-            DecisionError::Invalid(invalid) => Self::Invalid(invalid),
+            DecisionError::Invalid(invalid) => Self::Invalid(invalid.clone()),
             DecisionError::ZeroMaxConcurrent => {
                 Invalid::new("spec.rollout.maxConcurrent", message).into()
             }
             DecisionError::NotFound(missing) => not_found(missing, message),
-            DecisionError::Conflict { .. } => Self::Conflict(message),
+            DecisionError::Conflict { .. } | DecisionError::CaAlreadyRotated => {
+                Self::Conflict(message)
+            }
             DecisionError::Workspace {
                 problem: WorkspaceProblem::Exists,
                 ..
@@ -54,11 +62,11 @@ impl From<DecisionError> for ApiError {
             DecisionError::Workspace { .. }
             | DecisionError::Cluster { .. }
             | DecisionError::Rollout { .. } => Self::Precondition(message),
-            DecisionError::Join(error) => join_refused(&error, message),
+            DecisionError::Join(error) => join_refused(error, message),
             DecisionError::Identity(IdentityError::Unrecorded { .. }) => Self::Denied(message),
             DecisionError::Identity(_) => Self::Refused(Refusal::IdentityRefused, message),
             DecisionError::SessionSuperseded => Self::Refused(Refusal::Superseded, message),
-            DecisionError::LeaseLapsed => Self::Unavailable(message),
+            DecisionError::LeaseLapsed | DecisionError::CaChanged => Self::Unavailable(message),
             DecisionError::NeedsConfirmation(_) => {
                 Self::Refused(Refusal::NeedsConfirmation, message)
             }
@@ -66,7 +74,7 @@ impl From<DecisionError> for ApiError {
     }
 }
 
-fn not_found(missing: NotFound, message: String) -> ApiError {
+fn not_found(missing: &NotFound, message: String) -> ApiError {
     let (kind, name) = match missing {
         NotFound::Workspace(name) => ("workspace", name.to_string()),
         NotFound::Cluster(key) => ("cluster", key.to_string()),
