@@ -110,12 +110,14 @@ impl Peers {
             return Route::Local(session);
         }
         let fleet = self.state.fleet();
-        let Some(link) = fleet.clusters.get(host).map(|cluster| &cluster.link) else {
+        let Some(agent) = fleet.clusters.get(host).map(|cluster| &cluster.agent) else {
             return Route::Offline;
         };
-        if link.connected && link.broker != self.own_id && fleet.brokers.contains_key(&link.broker)
+        if agent.connected
+            && agent.broker != self.own_id
+            && fleet.brokers.contains_key(&agent.broker)
         {
-            return Route::Peer(link.broker.clone());
+            return Route::Peer(agent.broker.clone());
         }
         Route::Offline
     }

@@ -123,7 +123,7 @@ impl Tunnels {
         let fleet = self.state.fleet();
         let host = &session.identity().cluster;
         let cluster = fleet.clusters.get(host).ok_or_else(|| offline(host))?;
-        if !cluster.link.capabilities.contains(&Capability::Tunnel) {
+        if !cluster.agent.capabilities.contains(&Capability::Tunnel) {
             return Err(Failure::forbidden(format!(
                 "the tunnel of cluster {:?} is switched off: its agent does not run the controller \"tunnel\"; add it to the agent's controllers",
                 host.name

@@ -20,7 +20,11 @@ use crate::{
         brake::checks::{Confirmed, check_applied_works},
         model::error::DecisionError,
         records::Key,
-        work::{apply::apply_works, draft::Draft, moves::mark_possible_moves},
+        work::{
+            apply::apply_works,
+            draft::{Draft, ReplacedRevision},
+            moves::mark_possible_moves,
+        },
     },
     render::object_ids,
     state::{Intent, State, StateError},
@@ -28,7 +32,7 @@ use crate::{
 };
 
 /// An apply that was decided, and not stored.
-pub(super) struct DryRun {
+pub(super) struct UncommittedApply {
     pub(crate) before: Fleet,
     pub(crate) after: Fleet,
     pub(crate) drafts: Arc<Vec<Draft>>,
@@ -138,7 +142,7 @@ impl Applier {
         for draft in drafts {
             if let Some(digest) = draft.needs_objects_of(&self.state.fleet()) {
                 let objects = self.bundles.with_stored_spec(digest, objects_of).await??;
-                draft.replaced = Some((digest, objects));
+                draft.replaced = Some(ReplacedRevision { digest, objects });
             }
         }
         Ok(())
@@ -193,7 +197,7 @@ impl Applier {
         caller: Caller,
         works: Vec<v1::Work>,
         content: ContentSource,
-    ) -> Result<DryRun, Status> {
+    ) -> Result<UncommittedApply, Status> {
         let decide = |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| {
             let before = Fleet::clone(tx);
             let outcomes = apply_works(tx, drafts, Confirmed::Yes)?;
@@ -201,7 +205,7 @@ impl Applier {
             let needs_confirmation = check_applied_works(tx, keys)
                 .err()
                 .map(|refusal| ApiError::from(refusal).to_string());
-            Ok(DryRun {
+            Ok(UncommittedApply {
                 before,
                 after: Fleet::clone(tx),
                 drafts: drafts.clone(),

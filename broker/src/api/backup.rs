@@ -38,10 +38,10 @@ struct ChunkWriter {
 impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        // PostgreSQL's snapshot calls this from inside its own runtime.
         let send = self
             .chunks
             .send_timeout(Bytes::copy_from_slice(chunk), SEND_TIMEOUT);
+        // PostgreSQL's snapshot calls this from inside its own runtime.
         let sent = block_in_place(|| self.runtime.block_on(send));
         sent.map(|()| chunk.len())
             .map_err(|_| io::Error::other("the client stopped reading"))

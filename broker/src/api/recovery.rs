@@ -25,10 +25,10 @@ use crate::{
     fleet::{
         Fleet, Tx,
         assignment::recipe::latest_recipes,
-        records::{DivergedWork, Key},
+        records::Key,
         recovery::{
             resolve::{rebuilt_spec, resolve_for_agents, resolve_for_broker},
-            sources::{diverged_by_work, evicted_holder, silent_members, trusted_sources},
+            sources::{Holder, diverged_by_work, evicted_holder, silent_members, trusted_sources},
         },
         work::draft::{Draft, Origin},
     },
@@ -99,9 +99,9 @@ impl RecoveryPlan {
     }
 }
 
-fn describe(fleet: &Fleet, key: &Key, holders: &[(Name, DivergedWork)]) -> v1::Divergence {
+fn describe(fleet: &Fleet, key: &Key, holders: &[Holder]) -> v1::Divergence {
     let mut holdings: Vec<v1::Holding> = Vec::new();
-    for (cluster, held) in holders {
+    for Holder { cluster, held } in holders {
         let digest = held.digest.to_string();
         match holdings.iter_mut().find(|holding| holding.digest == digest) {
             Some(holding) => holding.clusters.push(cluster.to_string()),
@@ -194,10 +194,10 @@ impl RecoveryApi {
     async fn fetch_from_any<'a>(
         &self,
         work: &Key,
-        sources: &'a [(Name, DivergedWork)],
+        sources: &'a [Holder],
     ) -> Result<(&'a Name, HeldWork), Status> {
         let mut failure = cannot_restore("no cluster holds it");
-        for (cluster, _) in sources {
+        for Holder { cluster, .. } in sources {
             let host = work.beside(cluster).host();
             match self.queries.fetch_held_work(&host, work).await {
                 Ok(held) => return Ok((cluster, held)),
@@ -231,20 +231,20 @@ impl RecoveryApi {
         &self,
         caller: &Caller,
         key: &Key,
-        holders: &[(Name, DivergedWork)],
+        holders: &[Holder],
         trusted: &[String],
         shown: &mut v1::Divergence,
     ) -> Result<Draft, Status> {
         let fleet = self.state.fleet();
         let sources = trusted_sources(&fleet, key, holders, trusted)
             .map_err(|problem| cannot_restore(&problem.to_string()))?;
-        let newest = sources[0].1;
+        let newest = sources[0].held;
         let (source, held) = self.fetch_from_any(key, &sources).await?;
         let content = self.open_content(held, newest.digest).await?;
         let same_content: Vec<_> = holders
             .iter()
-            .filter(|(_, held)| held.digest == newest.digest)
-            .map(|(name, _)| name)
+            .filter(|holder| holder.held.digest == newest.digest)
+            .map(|holder| &holder.cluster)
             .collect();
         let spec = rebuilt_spec(&fleet, key, content, &same_content);
         let work = with_stored_labels(&fleet, key, spec);

@@ -18,12 +18,12 @@ pub(super) fn with_sender<Sender: Clone + Send + Sync + 'static, M>(
     let (_, mut extensions, message) = request.into_parts();
     let sender = extensions
         .remove()
-        .ok_or_else(|| Status::internal("the request did not pass the gate"))?;
+        .ok_or_else(|| Status::internal("the request was not authenticated"))?;
     Ok((sender, message))
 }
 
-/// For a call with a token. `server` saw only the headers, and the body may come long after a
-/// revocation.
+/// Splits a call whose token and role `server` has checked, and checks only that the token still
+/// holds: the body may come long after the headers, and after a revocation.
 pub(super) fn authenticated<M>(state: &State, request: Request<M>) -> Result<(Caller, M), Status> {
     let (caller, message): (Caller, _) = with_sender(request)?;
     caller.check_still_valid(&state.fleet())?;

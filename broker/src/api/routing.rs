@@ -105,7 +105,7 @@ impl Routing {
         self.anonymous.clone()
     }
 
-    pub(crate) fn authenticated(&self, path: &str) -> Routes {
+    pub(crate) fn routes_for(&self, path: &str) -> Routes {
         if LARGE_CALLS.contains(&path) {
             self.large.clone()
         } else {

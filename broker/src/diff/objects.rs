@@ -158,30 +158,30 @@ fn without_text(id: ObjectId, change: Change, message: String) -> ObjectDiff {
     }
 }
 
-/// The agent has hidden the fields that hold secrets. `scrub` also finds the copies that a webhook
+/// The agent has hidden the fields that hold secrets. `redact` also finds the copies that a webhook
 /// has made of them.
 pub(crate) fn from_prospects(
     prospects: Vec<Prospect>,
-    scrub: &dyn Fn(&mut String),
+    redact: &dyn Fn(&mut String),
 ) -> Vec<ObjectDiff> {
     let mut differ = Differ::default();
     prospects
         .into_iter()
-        .map(|prospect| from_prospect(prospect, scrub, &mut differ))
+        .map(|prospect| from_prospect(prospect, redact, &mut differ))
         .collect()
 }
 
-fn scrub_strings(value: &mut Value, scrub: &dyn Fn(&mut String)) {
+fn redact_strings(value: &mut Value, redact: &dyn Fn(&mut String)) {
     match value {
-        Value::String(text) => scrub(text),
+        Value::String(text) => redact(text),
         Value::Array(items) => {
             for item in items {
-                scrub_strings(item, scrub);
+                redact_strings(item, redact);
             }
         }
         Value::Object(fields) => {
             for field in fields.values_mut() {
-                scrub_strings(field, scrub);
+                redact_strings(field, redact);
             }
         }
         _ => {}
@@ -190,15 +190,15 @@ fn scrub_strings(value: &mut Value, scrub: &dyn Fn(&mut String)) {
 
 fn from_prospect(
     mut prospect: Prospect,
-    scrub: &dyn Fn(&mut String),
+    redact: &dyn Fn(&mut String),
     differ: &mut Differ,
 ) -> ObjectDiff {
     let mut before = parse_or_null(&std::mem::take(&mut prospect.before));
     let mut after = parse_or_null(&std::mem::take(&mut prospect.after));
-    scrub_strings(&mut before, scrub);
-    scrub_strings(&mut after, scrub);
-    scrub(&mut prospect.message);
-    scrub(&mut prospect.drift);
+    redact_strings(&mut before, redact);
+    redact_strings(&mut after, redact);
+    redact(&mut prospect.message);
+    redact(&mut prospect.drift);
     ObjectDiff {
         group: clip(&prospect.group, MAX_NAME_LENGTH),
         kind: clip(&prospect.kind, MAX_NAME_LENGTH),

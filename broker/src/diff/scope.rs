@@ -27,7 +27,7 @@ pub(crate) enum Goal {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Situation {
     /// The bundle that it was last told to run.
-    pub(crate) told: Option<Digest>,
+    pub(crate) current: Option<Digest>,
     pub(crate) goal: Goal,
     /// The related Works of the same apply that are on it, before or after.
     pub(crate) others: Vec<(Key, Presence)>,
@@ -80,7 +80,7 @@ impl Scope {
         let mut situations = BTreeMap::<_, Vec<_>>::new();
         for (cluster, goal) in running.chain(leaving) {
             let assignment = before.assignments.get(&AssignmentKey::new(work, &cluster));
-            let told = assignment.and_then(|assignment| assignment.digest());
+            let current = assignment.and_then(|assignment| assignment.digest());
             let mut others = Vec::new();
             for &other in &related {
                 let presence = Presence {
@@ -92,7 +92,11 @@ impl Scope {
                 }
             }
             situations
-                .entry(Situation { told, goal, others })
+                .entry(Situation {
+                    current,
+                    goal,
+                    others,
+                })
                 .or_default()
                 .push(cluster);
         }

@@ -29,12 +29,12 @@ pub(crate) fn redact(spec: &mut WorkSpec) {
         });
     }
     for entry in &mut spec.overrides {
-        let target = Target::of(&entry.r#match.clone().unwrap_or_default(), &secrets);
+        let patched = PatchedKinds::of(&entry.r#match.clone().unwrap_or_default(), &secrets);
         rewrite(&mut entry.merge_patch, |patch| {
-            target.hide_at(&mut Vec::new(), patch)
+            patched.hide_at(&mut Vec::new(), patch)
         });
         rewrite(&mut entry.json_patch, |operations| {
-            target.hide_operations(operations)
+            patched.hide_operations(operations)
         });
     }
 }
@@ -75,7 +75,7 @@ fn rewrite(text: &mut String, change: impl FnOnce(&mut Value)) {
 
 /// What an override is for, and so how much of its patch is hidden.
 #[derive(Clone, Copy, PartialEq)]
-enum Target {
+enum PatchedKinds {
     Secrets,
     /// Any kind, though the Work has no Secret that it fits now.
     PerhapsSecrets,
@@ -84,7 +84,7 @@ enum Target {
     Others,
 }
 
-impl Target {
+impl PatchedKinds {
     fn of(matcher: &Match, secrets: &[ObjectId]) -> Self {
         if secret::is_secret_kind(&matcher.kind) || secrets.iter().any(|id| id.fits(matcher)) {
             Self::Secrets

@@ -70,6 +70,7 @@ impl Authenticator {
         }
     }
 
+    /// Authenticates the sender, frees its connection's pre-auth permit, and checks `permission`.
     /// Puts the sender's identity into the request's extensions, where the handler finds it.
     pub(super) fn check(
         &self,

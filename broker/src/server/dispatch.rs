@@ -99,7 +99,7 @@ impl Dispatcher {
         match checked {
             Ok(()) if permission == Permission::Anyone => self.call_anonymous(client, request),
             Ok(()) => {
-                let routes = self.routing.authenticated(request.uri().path());
+                let routes = self.routing.routes_for(request.uri().path());
                 Box::pin(routes.oneshot(request))
             }
             Err(Denial::Other(status)) => refuse(status),

@@ -77,8 +77,8 @@ pub(crate) async fn serve(
             self_manage::run(&parts.state, own_cluster, &addresses.local, &parts.stop).await;
         }
     };
-    let lease = hold_lease(&parts, options, &closing);
-    let serving = async { tokio::join!(server.serve(listener), own_cluster, lease) };
+    let lease_then_shutdown = hold_lease(&parts, options, &closing);
+    let serving = async { tokio::join!(server.serve(listener), own_cluster, lease_then_shutdown) };
     let outcome = tokio::select! {
         _ = serving => Ok(()),
         ended = writer_ended => Ok(ended.map_err(|_| StartError::WriterStopped)??),

@@ -16,18 +16,26 @@ pub(crate) enum KeyError {
     )]
     Malformed,
     /// A store of format 1 may have been encrypted with such a file.
-    #[error("it holds {0}, and a key must be 32 random bytes in base64")]
+    #[error("it holds {}, and a key must be 32 random bytes in base64", .0.description())]
     Convertible(LegacyForm),
     #[error("{0}")]
     NotText(encoding::NotText),
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+/// A form of key file that only `convert-key` reads.
+#[derive(Debug, PartialEq)]
 pub(crate) enum LegacyForm {
-    #[error("a password or raw bytes")]
     Raw,
-    #[error("hex digits")]
     Hex,
+}
+
+impl LegacyForm {
+    fn description(&self) -> &'static str {
+        match self {
+            Self::Raw => "a password or raw bytes",
+            Self::Hex => "hex digits",
+        }
+    }
 }
 
 /// The characters of a file, whatever line ends it was saved with.

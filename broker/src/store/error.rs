@@ -107,8 +107,8 @@ pub(crate) enum Corruption {
     IntegrityCheck(String),
     #[error(transparent)]
     Postgres(PostgresError),
-    #[error("{table} has no row")]
-    NoHead { table: &'static str },
+    #[error("{table_description} has no row")]
+    NoHead { table_description: &'static str },
     #[error("towline_head has {0} rows instead of one")]
     HeadRows(usize),
     #[error("a row of towline_commits is unreadable")]

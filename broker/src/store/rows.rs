@@ -25,13 +25,13 @@ string_enum! {
     /// In the order in which they are loaded.
     pub(super) enum Kind {
         Authority = "authority",
-        Lineage = "lineage",
+        RestoreHistory = "lineage",
         Broker = "broker",
         Workspace = "workspace",
         Token = "token",
         Revocation = "revocation",
         Cluster = "cluster",
-        Vault = "vault",
+        Secrets = "vault",
         Work = "work",
         Assignment = "assignment",
     }
@@ -41,7 +41,7 @@ impl Kind {
     /// They hold the CA's key, the salt without which no digest can be checked against a guess, and
     /// clusters' secrets.
     fn is_secret(self) -> bool {
-        matches!(self, Self::Authority | Self::Workspace | Self::Vault)
+        matches!(self, Self::Authority | Self::Workspace | Self::Secrets)
     }
 }
 
@@ -77,7 +77,9 @@ fn new_row(
 pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<Row, StoreError> {
     match key {
         RecordKey::Authority => new_row(Kind::Authority, "", "", Some(&fleet.authority), cipher),
-        RecordKey::Lineage => new_row(Kind::Lineage, "", "", Some(&fleet.lineage), cipher),
+        RecordKey::RestoreHistory => {
+            new_row(Kind::RestoreHistory, "", "", Some(&fleet.restores), cipher)
+        }
         RecordKey::Broker(id) => new_row(Kind::Broker, "", id, fleet.brokers.get(id), cipher),
         RecordKey::Token(id) => new_row(Kind::Token, "", id, fleet.tokens.get(id), cipher),
         RecordKey::Revocation(id) => {
@@ -94,9 +96,9 @@ pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<
             let record = fleet.clusters.get(key);
             new_row(Kind::Cluster, &key.workspace, &key.name, record, cipher)
         }
-        RecordKey::Vault(key) => {
-            let record = fleet.vaults.get(key);
-            new_row(Kind::Vault, &key.workspace, &key.name, record, cipher)
+        RecordKey::Secrets(key) => {
+            let record = fleet.secrets.get(key);
+            new_row(Kind::Secrets, &key.workspace, &key.name, record, cipher)
         }
         RecordKey::Work(key) => {
             let record = fleet.works.get(key);
@@ -139,13 +141,13 @@ fn parse_record(kind: Kind, row: &Row) -> Result<Record, RecordError> {
     let key = |name| Name::label(&row.workspace).map(|workspace| Key { workspace, name });
     Ok(match kind {
         Kind::Authority => Record::Authority(parse_value(row)?),
-        Kind::Lineage => Record::Lineage(parse_value(row)?),
+        Kind::RestoreHistory => Record::RestoreHistory(parse_value(row)?),
         Kind::Broker => Record::Broker(row.key.clone(), parse_value(row)?),
         Kind::Token => Record::Token(row.key.clone(), parse_value(row)?),
         Kind::Revocation => Record::Revocation(row.key.clone(), parse_value(row)?),
         Kind::Workspace => Record::Workspace(Name::label(&row.workspace)?, parse_value(row)?),
         Kind::Cluster => Record::Cluster(key(Name::cluster(&row.key)?)?, parse_value(row)?),
-        Kind::Vault => Record::Vault(key(Name::cluster(&row.key)?)?, parse_value(row)?),
+        Kind::Secrets => Record::Secrets(key(Name::cluster(&row.key)?)?, parse_value(row)?),
         Kind::Work => Record::Work(key(Name::subdomain(&row.key)?)?, parse_value(row)?),
         Kind::Assignment => {
             let (work, cluster) = row.key.split_once('@').ok_or(RecordError::AssignmentKey)?;

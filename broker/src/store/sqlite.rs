@@ -235,7 +235,7 @@ fn sequence(connection: &Connection) -> Result<u64, StoreError> {
     {
         Some(sequence) => Ok(sequence as u64),
         None => Err(Corruption::NoHead {
-            table: "the table head",
+            table_description: "the table head",
         }
         .into()),
     }

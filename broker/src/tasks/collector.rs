@@ -48,10 +48,10 @@ fn gauge(encoder: &mut DescriptorEncoder<'_>, name: &str, help: &str, value: i64
 
 /// Only connected agents count: one that is away cannot renew, and may still do so when it returns.
 fn first_certificate_expiry(fleet: &Fleet) -> Option<Time> {
-    let links = fleet.clusters.values().map(|cluster| &cluster.link);
-    links
-        .filter(|link| link.connected)
-        .filter_map(|link| link.certificate_expiry)
+    let agents = fleet.clusters.values().map(|cluster| &cluster.agent);
+    agents
+        .filter(|agent| agent.connected)
+        .filter_map(|agent| agent.certificate_expiry)
         .min()
 }
 

@@ -26,7 +26,7 @@ struct Source {
     /// Cancelled once the exporter has gone, or has been replaced.
     claim: CancellationToken,
     records: Records,
-    /// Whether `records` is the cluster's word or a verdict on it, and not mere ignorance.
+    /// False while `records` is empty only because nothing is known of the cluster yet.
     is_settled: bool,
     /// None while its exporter is connected and has said all that it has.
     silent_since: Option<Instant>,

@@ -36,7 +36,7 @@ use super::{
 };
 use crate::{fleet::records::Key, state::State};
 
-/// For the agent to come for the question: as long as a silent link counts as alive.
+/// For the agent to come for the question: as long as a silent connection counts as alive.
 const CLAIM_TIMEOUT: Duration = HEARTBEAT_TIMEOUT;
 /// For the whole query, with its wait for a turn.
 const ANSWER_TIMEOUT: Duration = Duration::from_mins(10);
@@ -87,7 +87,7 @@ impl Queries {
         let fleet = self.state.fleet();
         let cluster = fleet.clusters.get(host);
         let is_able =
-            cluster.is_some_and(|cluster| cluster.link.capabilities.contains(&Capability::Errand));
+            cluster.is_some_and(|cluster| cluster.agent.capabilities.contains(&Capability::Errand));
         let answer = match self.peers.route(host) {
             Route::Offline => return Err(QueryError::Offline),
             _ if !is_able => return Err(QueryError::Unsupported),

@@ -115,7 +115,7 @@ impl Outbox {
         trace(fleet, key, &mut directive);
         self.directives.push_back(directive);
         self.batch_open = true;
-        match assignment.order {
+        match assignment.desired {
             Desired::Run { digest, .. } => self.send_bundle(&work, digest),
             Desired::Remove { .. } | Desired::Wait { .. } => self.forget(&work),
         }

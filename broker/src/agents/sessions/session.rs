@@ -162,7 +162,7 @@ impl Session {
     pub(crate) fn end_if_fenced(&self, fleet: &Fleet) {
         match authenticate(&fleet, self.identity(), None) {
             Err(refusal) => self.end(EndReason::Fenced(refusal.into())),
-            Ok(cluster) if cluster.link.session > self.number => self.end_as_superseded(),
+            Ok(cluster) if cluster.agent.session > self.number => self.end_as_superseded(),
             Ok(_) => {}
         }
     }

@@ -28,7 +28,7 @@ use crate::{
         Fleet,
         auth::identity::authenticate,
         records::{AssignmentKey, Encoded, Key},
-        session::report::{StatusUpdate, WorkUpdate, record_update},
+        session::report::{ReportedFacts, StatusUpdate, WorkUpdate, record_update},
     },
     metrics::Metrics,
     pki::AgentCertificate,
@@ -93,7 +93,7 @@ impl ReportStatus {
         let now = Time::now();
         check_agent(&fleet, &session.certificate, Expiry::Strict)?;
         let cluster = authenticate(&fleet, session.identity(), None)?;
-        let known_skew = cluster.link.clock_skew_seconds;
+        let known_skew = cluster.agent.clock_skew_seconds;
         let update = match read_update(message, now, known_skew) {
             Ok(update) => update,
             Err(ReportError::Invalid(invalid)) => return Err(invalid.into()),
@@ -180,9 +180,10 @@ fn read_update(
     Ok(StatusUpdate {
         cannot_write,
         api_problem,
-        facts: message
-            .facts
-            .map(|facts| (Encoded::new(&facts), facts.claims)),
+        facts: message.facts.map(|facts| ReportedFacts {
+            encoded: Encoded::new(&facts),
+            claims: facts.claims,
+        }),
         clock_skew_seconds: changed_skew,
         caught_up: message.caught_up,
         works: works.collect::<Result<_, _>>()?,

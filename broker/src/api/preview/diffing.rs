@@ -19,7 +19,7 @@ use super::PreviewApi;
 use crate::{
     agents::queries::QueryError,
     api::{
-        apply::{DryRun, objects_of},
+        apply::{UncommittedApply, objects_of},
         status::internal,
         streams::Sink,
     },
@@ -93,11 +93,11 @@ impl From<QueryError> for NoAnswer {
 pub(super) async fn run(
     api: PreviewApi,
     caller: Caller,
-    dry_run: DryRun,
+    dry_run: UncommittedApply,
     baseline: Baseline,
     sink: Sink<DiffWorksResponse>,
 ) -> Result<(), Status> {
-    let DryRun {
+    let UncommittedApply {
         before,
         after,
         drafts,
@@ -345,8 +345,8 @@ impl Comparison {
         let fleet = diff.after.clone();
         let cluster = cluster.clone();
         let describe = diff.api.bundles.run_blocking(move || {
-            let scrub = |text: &mut String| redact_secrets(&fleet, &cluster, text);
-            objects::from_prospects(answer.prospects, &scrub)
+            let redact = |text: &mut String| redact_secrets(&fleet, &cluster, text);
+            objects::from_prospects(answer.prospects, &redact)
         });
         describe.await.map_err(|error| NoAnswer {
             problem: DiffProblem::Unanswered,
@@ -361,18 +361,18 @@ impl Comparison {
     ) -> Result<Vec<ObjectDiff>, Status> {
         let diff = &self.diff;
         let digest = content.map(|packed| packed.digest);
-        let told = match self.situation.told {
-            told if told == digest => return Ok(Vec::new()),
+        let current = match self.situation.current {
+            current if current == digest => return Ok(Vec::new()),
             None => None,
-            Some(told) => Some(diff.api.bundles.get(told).await?),
+            Some(current) => Some(diff.api.bundles.get(current).await?),
         };
         let wanted = content.cloned();
         let neighbours = self.neighbours();
         let directive = eventual_directive(&diff.after, &self.work, cluster, digest);
         let compare = move || {
-            let told = told.as_ref().map(spec_of).transpose()?;
+            let current = current.as_ref().map(spec_of).transpose()?;
             let wanted = wanted.as_ref().map(spec_of).transpose()?;
-            objects::compare(told.as_ref(), wanted.as_ref(), &directive, &neighbours)
+            objects::compare(current.as_ref(), wanted.as_ref(), &directive, &neighbours)
                 .map_err(internal)
         };
         diff.api.bundles.run_blocking(compare).await?

@@ -16,7 +16,7 @@ enum Kind {
     Change,
 }
 
-/// What is recorded of a request. Its query is not, as that holds an exec's command request.
+/// What is recorded of a request. Its query is not, as that holds an exec's command line.
 pub(super) struct RequestSummary {
     kind: Kind,
     method_and_path: String,

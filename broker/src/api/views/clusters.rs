@@ -22,13 +22,13 @@ pub(crate) fn cluster_view(
     heard: Option<Time>,
 ) -> v1::Cluster {
     let condition = cluster_condition(fleet, key, cluster);
-    let agent = fleet.agent(key).unwrap_or(&cluster.link);
+    let agent = fleet.agent(key).unwrap_or(&cluster.agent);
     let last_seen = match condition.state {
         ClusterState::Unknown => agent.last_seen,
         _ => heard.or_else(|| last_heard_elsewhere(fleet, agent)),
     };
     let member = cluster.member_and_applicant().next();
-    let secrets = fleet.vaults.get(key);
+    let secrets = fleet.secrets.get(key);
     let status = v1::ClusterStatus {
         last_seen_time: last_seen.map(Into::into),
         state: condition.state.to_string(),

@@ -209,7 +209,7 @@ impl WorkService for WorkApi {
         let key = caller.work_key(&self.state.fleet(), &request.workspace, &request.name)?;
         let intent = caller.intent(request.validate_only);
         let work = self
-            .steer(intent, key, RolloutCommand::Pause, request.expected_version)
+            .command_rollout(intent, key, RolloutCommand::Pause, request.expected_version)
             .await?;
         reply(v1::PauseRolloutResponse { work: Some(work) })
     }
@@ -225,7 +225,7 @@ impl WorkService for WorkApi {
             keeps_halt: request.keep_halt,
         };
         let work = self
-            .steer(intent, key, resume, request.expected_version)
+            .command_rollout(intent, key, resume, request.expected_version)
             .await?;
         reply(v1::ResumeRolloutResponse { work: Some(work) })
     }
@@ -243,7 +243,7 @@ impl WorkService for WorkApi {
             passes: request.pass,
         };
         let work = self
-            .steer(intent, key, promote, request.expected_version)
+            .command_rollout(intent, key, promote, request.expected_version)
             .await?;
         reply(v1::PromoteRolloutResponse { work: Some(work) })
     }

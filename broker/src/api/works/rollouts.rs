@@ -1,4 +1,4 @@
-//! The calls of `WorkService` that steer a rollout.
+//! The calls of `WorkService` that control a rollout.
 
 use tonic::Status;
 use towline_proto::v1;
@@ -19,15 +19,15 @@ const NOTHING_TO_RETURN_TO: &str = "has no earlier revision with other content t
     see `towline rollout history`, and name one with --to-revision";
 
 impl WorkApi {
-    pub(super) async fn steer(
+    pub(super) async fn command_rollout(
         &self,
         intent: Intent,
         key: Key,
-        steer: RolloutCommand,
+        command: RolloutCommand,
         expected_version: String,
     ) -> Result<v1::Work, Status> {
         let written = self.state.write(intent, move |tx| {
-            control_rollout(tx, &key, &steer, &expected_version)?;
+            control_rollout(tx, &key, &command, &expected_version)?;
             Ok(work_view(tx, &key, tx.work(&key)?))
         });
         Ok(written.await?)

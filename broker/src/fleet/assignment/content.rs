@@ -44,15 +44,15 @@ pub(crate) fn set_revision(
     let revision = revision.and_then(|number| work.revision(number));
     remember_previous(next, revision, work.latest.number);
     let Some(revision) = revision else {
-        let was_told = next.order != Desired::UNSENT;
-        next.order = Desired::Wait { was_told };
+        let was_told = next.desired != Desired::UNSENT;
+        next.desired = Desired::Wait { was_told };
         next.rendering = None;
         return;
     };
     let recipe = recipe(tx, &key.cluster, revision, next.shares.as_deref());
     let must_wait = tx.defers_content || next.awaits_rendering();
     if recipe.is_none() && (next.digest() == Some(revision.digest) || !must_wait) {
-        next.order = Desired::Run {
+        next.desired = Desired::Run {
             revision: revision.number,
             digest: revision.digest,
         };
@@ -69,15 +69,15 @@ pub(crate) fn set_revision(
     if state == RenderState::Done
         && let Some(digest) = next.digest()
     {
-        next.order = Desired::Run {
+        next.desired = Desired::Run {
             revision: revision.number,
             digest,
         };
     }
     // A revision that has been taken back must not reach the cluster while the earlier one is being
     // rendered.
-    if next.order.revision() > Some(revision.number) {
-        next.order = Desired::Wait { was_told: true };
+    if next.desired.revision() > Some(revision.number) {
+        next.desired = Desired::Wait { was_told: true };
     }
     next.rendering = Some(Arc::new(Rendering {
         revision: revision.number,
@@ -128,7 +128,7 @@ fn remember_previous(assignment: &mut Assignment, next: Option<&Revision>, lates
 
 /// The last revision that the cluster has been able to start on.
 fn last_started(assignment: &Assignment) -> Option<u32> {
-    let sent = assignment.order.revision();
+    let sent = assignment.desired.revision();
     let is_unsupported = |report: &Report| {
         report.state == AssignmentState::Failed && report.status.decode().reason == "Unsupported"
     };
@@ -179,11 +179,11 @@ pub(crate) fn record_rendered(
     };
     match result {
         Ok(None) => {
-            next.order = run(request.template);
+            next.desired = run(request.template);
             next.rendering = None;
         }
         Ok(Some(bundle)) => {
-            next.order = run(bundle.digest);
+            next.desired = run(bundle.digest);
             next.rendering = Some(rendering(RenderState::Done));
             tx.add_bundle(bundle.clone());
         }

@@ -53,7 +53,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         departures: source.departures(),
         ..Directive::default()
     };
-    match assignment.order {
+    match assignment.desired {
         Desired::Wait { .. } => return None,
         Desired::Run { revision, digest } => source.add_run(&mut directive, revision, digest),
         Desired::Remove { keep_resources } => {

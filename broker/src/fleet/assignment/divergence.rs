@@ -15,7 +15,7 @@ pub(crate) fn set_divergence(tx: &mut Tx, key: &AssignmentKey, divergence: Optio
     };
     let mut next = Assignment::clone(old);
     next.divergence = divergence;
-    if let Desired::Wait { was_told } = &mut next.order {
+    if let Desired::Wait { was_told } = &mut next.desired {
         *was_told = true;
     }
     let notify = match divergence {

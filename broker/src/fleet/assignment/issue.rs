@@ -45,7 +45,8 @@ pub(crate) fn issue(tx: &mut Tx, key: &AssignmentKey, mut next: Assignment, noti
     if ends_divergence {
         next.divergence = None;
     }
-    let has_changed = old.is_none_or(|old| old.order != next.order || old.suspend != next.suspend);
+    let has_changed =
+        old.is_none_or(|old| old.desired != next.desired || old.suspend != next.suspend);
     if notify == Notify::Always || ends_divergence || has_changed {
         next.reissue_at(tx.sequence);
     }

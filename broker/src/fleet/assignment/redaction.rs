@@ -12,7 +12,7 @@ const MIN_REDACTED_BYTES: usize = 4;
 
 /// Wherever a Work has put them, and in the forms that an API server quotes them in.
 pub(crate) fn redact_secrets(fleet: &Fleet, cluster: &Key, text: &mut String) {
-    let Some(secrets) = fleet.vaults.get(cluster) else {
+    let Some(secrets) = fleet.secrets.get(cluster) else {
         return;
     };
     for secret in secrets.0.values() {

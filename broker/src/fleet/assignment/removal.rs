@@ -17,7 +17,7 @@ pub(crate) fn unassign(tx: &mut Tx, key: &AssignmentKey, work: &Work, reissue: R
     let Some(old) = tx.assignments.get(key).cloned() else {
         return;
     };
-    if old.order == Desired::UNSENT {
+    if old.desired == Desired::UNSENT {
         return drop_assignment(tx, key);
     }
     let is_final = is_final_removal(tx, key, work);
@@ -44,11 +44,11 @@ fn update_retained(tx: &mut Tx, key: &AssignmentKey, work: &Work, old: &Assignme
 /// Makes sure that the removal which follows keeps every object.
 pub(crate) fn release_objects(tx: &mut Tx, key: &AssignmentKey) {
     let old = &tx.assignments[key];
-    if old.order == Desired::UNSENT {
+    if old.desired == Desired::UNSENT {
         return;
     }
     let next = Assignment {
-        order: Desired::Remove {
+        desired: Desired::Remove {
             keep_resources: true,
         },
         retained: false,
@@ -66,7 +66,7 @@ fn is_final_removal(fleet: &Fleet, key: &AssignmentKey, work: &Work) -> bool {
 pub(crate) fn issue_tombstone(tx: &mut Tx, key: &AssignmentKey, work: &Work, reissue: Reissue) {
     let old = tx.assignments[key].clone();
     let was_released = matches!(
-        old.order,
+        old.desired,
         Desired::Remove {
             keep_resources: true
         }

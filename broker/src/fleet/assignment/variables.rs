@@ -18,7 +18,7 @@ pub(crate) fn cluster_variable<'a>(fleet: &'a Fleet, key: &Key, variable: &str) 
         Some(("labels", name)) => cluster.meta.labels.get(name),
         Some(("claims", name)) => fleet.claims(key)?.get(name),
         Some(("vars", name)) => cluster.settings.vars.get(name),
-        Some(("secrets", name)) => fleet.vaults.get(key)?.0.get(name),
+        Some(("secrets", name)) => fleet.secrets.get(key)?.0.get(name),
         Some(_) => None,
     };
     value.map(String::as_str)

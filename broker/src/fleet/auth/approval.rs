@@ -78,7 +78,7 @@ pub(crate) fn admit(
         cluster.meta.labels = labels;
     }
     cluster.applicant = None;
-    cluster.link = AgentStatus::default();
+    cluster.agent = AgentStatus::default();
     tx.put_cluster(key, Some(cluster));
     let mut reason = "ClusterJoined";
     if let Some(replaced) = replaced {

@@ -17,7 +17,7 @@ pub(crate) fn blank_cluster(tx: &Tx) -> Cluster {
         applicant: None,
         share: None,
         removing: false,
-        link: AgentStatus::default(),
+        agent: AgentStatus::default(),
         settings: ClusterSettings::default(),
         diverged_works: BTreeMap::new(),
     }

@@ -56,8 +56,8 @@ pub(crate) fn erase_cluster(tx: &mut Tx, key: &Key) {
             revoke_member(tx, member);
         }
         tx.put_cluster(&record, None);
-        if tx.vaults.contains_key(&record) {
-            tx.put_vault(&record, None);
+        if tx.secrets.contains_key(&record) {
+            tx.put_secrets(&record, None);
         }
         place_without(tx, &record);
     }

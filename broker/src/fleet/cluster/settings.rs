@@ -154,13 +154,13 @@ pub(crate) fn configure_cluster(
 ) -> Result<()> {
     let mut settings = current_settings(tx, key, &request.expected_version)?;
     edit_values(&mut settings.vars, request.set_vars, &request.remove_vars).at("vars")?;
-    let old = tx.vaults.get(key).cloned().unwrap_or_default();
+    let old = tx.secrets.get(key).cloned().unwrap_or_default();
     let mut secrets = ClusterSecrets::clone(&old);
     edit_values(&mut secrets.0, request.set_secrets, &request.remove_secrets).at("secrets")?;
     if secrets != *old {
         let message = describe_secrets_edit(&old, &secrets);
         tx.record_action(Event::new("ClusterConfigured", message).on_cluster(key));
-        tx.put_vault(key, (!secrets.0.is_empty()).then_some(secrets));
+        tx.put_secrets(key, (!secrets.0.is_empty()).then_some(secrets));
         // The secrets have no version of their own, so the cluster's must change.
         let cluster = cluster_to_edit(tx, key, "")?;
         tx.put_cluster(key, Some(cluster));

@@ -17,10 +17,10 @@ pub(crate) enum RecordKey {
     Authority,
     Broker(String),
     Cluster(Key),
-    Lineage,
+    RestoreHistory,
     Revocation(String),
     Token(String),
-    Vault(Key),
+    Secrets(Key),
     Work(Key),
     Workspace(Name),
 }

@@ -37,10 +37,10 @@ pub(crate) struct Fleet {
     /// By identity.
     pub(crate) revocations: OrdMap<String, Arc<Revocation>>,
     /// By cluster.
-    pub(crate) vaults: OrdMap<Key, Arc<ClusterSecrets>>,
+    pub(crate) secrets: OrdMap<Key, Arc<ClusterSecrets>>,
     /// By id.
     pub(crate) brokers: OrdMap<String, Arc<BrokerLease>>,
-    pub(crate) lineage: Arc<RestoreHistory>,
+    pub(crate) restores: Arc<RestoreHistory>,
 
     // Derived from the records above, and kept in step by `Tx`.
     /// By Work.
@@ -104,7 +104,7 @@ impl Fleet {
 
     /// The agent of a cluster, which a guest's record shares with the owner's.
     pub(crate) fn agent(&self, cluster: &Key) -> Option<&AgentStatus> {
-        self.clusters.get(&cluster.host()).map(|host| &host.link)
+        self.clusters.get(&cluster.host()).map(|host| &host.agent)
     }
 
     pub(crate) fn connectivity(&self, cluster: &Key) -> Connectivity {

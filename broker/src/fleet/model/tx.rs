@@ -164,9 +164,9 @@ impl Tx {
         self.changes.records.insert(RecordKey::Revocation(identity));
     }
 
-    pub(in crate::fleet) fn put_vault(&mut self, key: &Key, secrets: Option<ClusterSecrets>) {
-        put(&mut self.fleet.vaults, key, secrets);
-        self.changes.records.insert(RecordKey::Vault(key.clone()));
+    pub(in crate::fleet) fn put_secrets(&mut self, key: &Key, secrets: Option<ClusterSecrets>) {
+        put(&mut self.fleet.secrets, key, secrets);
+        self.changes.records.insert(RecordKey::Secrets(key.clone()));
         self.changes.subjects.insert(Subject::Cluster(key.clone()));
     }
 
@@ -175,9 +175,9 @@ impl Tx {
         self.changes.records.insert(RecordKey::Broker(id.clone()));
     }
 
-    pub(in crate::fleet) fn put_lineage(&mut self, history: RestoreHistory) {
-        self.fleet.lineage = Arc::new(history);
-        self.changes.records.insert(RecordKey::Lineage);
+    pub(in crate::fleet) fn put_restores(&mut self, history: RestoreHistory) {
+        self.fleet.restores = Arc::new(history);
+        self.changes.records.insert(RecordKey::RestoreHistory);
     }
 
     pub(in crate::fleet) fn add_bundle(&mut self, bundle: Packed) {

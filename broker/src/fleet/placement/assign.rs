@@ -37,7 +37,7 @@ fn without_removal(old: &Assignment) -> Assignment {
         next.retained = false;
         next.running_removal_spec = None;
     } else if old.has_tombstone() {
-        next.order = Desired::Wait { was_told: true };
+        next.desired = Desired::Wait { was_told: true };
         next.running_removal_spec = None;
     }
     next

@@ -113,7 +113,7 @@ impl WorkClusters<'_> {
     /// The sequence, if it is silent.
     fn silent_since(&self, name: &Name) -> Option<u64> {
         let host = self.fleet.clusters.get(&self.key.beside(name).host())?;
-        (!host.link.connected).then_some(host.link.silent_since.max(host.meta.created.0))
+        (!host.agent.connected).then_some(host.agent.silent_since.max(host.meta.created.0))
     }
 
     fn is_healthy(&self, name: &Name) -> bool {

@@ -30,7 +30,7 @@ pub(crate) struct Assignment {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lacks_health_rules: bool,
     #[serde(rename = "order")]
-    pub(crate) order: Desired,
+    pub(crate) desired: Desired,
     #[serde(rename = "suspend")]
     pub(crate) suspend: bool,
     /// The cluster holds nothing from revisions that were replaced up to this sequence.
@@ -91,7 +91,7 @@ impl Assignment {
             sequence,
             ordered_at: None,
             lacks_health_rules: false,
-            order: desired,
+            desired,
             suspend: false,
             settled: sequence,
             report: None,
@@ -113,12 +113,12 @@ impl Assignment {
     pub(crate) fn revision(&self) -> Option<u32> {
         match &self.rendering {
             Some(rendering) => Some(rendering.revision),
-            None => self.order.revision(),
+            None => self.desired.revision(),
         }
     }
 
     pub(crate) fn digest(&self) -> Option<Digest> {
-        if let Desired::Run { digest, .. } = self.order {
+        if let Desired::Run { digest, .. } = self.desired {
             Some(digest)
         } else {
             None
@@ -130,7 +130,7 @@ impl Assignment {
     }
 
     pub(crate) fn has_tombstone(&self) -> bool {
-        matches!(self.order, Desired::Remove { .. })
+        matches!(self.desired, Desired::Remove { .. })
     }
 
     /// By its last report, which may be from before the cluster fell silent.

@@ -37,7 +37,7 @@ pub(crate) struct Cluster {
     #[serde(rename = "removing")]
     pub(crate) removing: bool,
     #[serde(rename = "link")]
-    pub(crate) link: AgentStatus,
+    pub(crate) agent: AgentStatus,
     #[serde(rename = "settings", default, skip_serializing_if = "is_default")]
     pub(crate) settings: ClusterSettings,
     /// By Work: what its agent holds from a past that the store has lost.

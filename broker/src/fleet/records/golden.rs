@@ -98,7 +98,7 @@ fn an_assignment_is_stored_as_it_always_was() {
         sequence: 1,
         ordered_at: Some(2),
         lacks_health_rules: true,
-        order: Desired::Run {
+        desired: Desired::Run {
             revision: 3,
             digest: DIGEST,
         },
@@ -235,7 +235,7 @@ fn a_cluster_is_stored_as_it_always_was() {
             accepted: true,
         }),
         removing: true,
-        link: AgentStatus {
+        agent: AgentStatus {
             session: 2,
             confirmed: 3,
             connected: true,

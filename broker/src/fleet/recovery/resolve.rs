@@ -71,8 +71,8 @@ pub(crate) fn resolve_for_broker(tx: &mut Tx, only: &[Key]) {
         if !is_covered(&key) {
             continue;
         }
-        for (cluster, _) in holders {
-            let at = AssignmentKey::new(&key, &cluster);
+        for holder in holders {
+            let at = AssignmentKey::new(&key, &holder.cluster);
             forget_diverged_work(tx, &at);
             overrule(tx, &at);
         }
@@ -92,7 +92,7 @@ pub(crate) fn resolve_for_broker(tx: &mut Tx, only: &[Key]) {
 
 /// For the clusters that connect later.
 fn remember_overruling(tx: &mut Tx, only: &[Key]) {
-    let mut history = RestoreHistory::clone(&tx.lineage);
+    let mut history = RestoreHistory::clone(&tx.restores);
     if only.is_empty() {
         history.overruled = tx.sequence;
         history.overruled_works.clear();
@@ -101,7 +101,7 @@ fn remember_overruling(tx: &mut Tx, only: &[Key]) {
         let works = history.overruled_works.entry(key.workspace.clone());
         works.or_default().insert(key.name.clone(), tx.sequence);
     }
-    tx.put_lineage(history);
+    tx.put_restores(history);
 }
 
 /// The cluster gets what the store says: the Work as it has it, or a tombstone.

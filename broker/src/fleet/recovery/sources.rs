@@ -9,17 +9,27 @@ use crate::fleet::{
     records::{DivergedWork, Key},
 };
 
+/// A cluster that holds a Work which the store has lost, and what it says that it holds.
+#[derive(Clone)]
+pub(crate) struct Holder {
+    pub(crate) cluster: Name,
+    pub(crate) held: DivergedWork,
+}
+
 /// By Work: the clusters that hold it from a lost past, newest content first.
-pub(crate) fn diverged_by_work(fleet: &Fleet) -> BTreeMap<Key, Vec<(Name, DivergedWork)>> {
+pub(crate) fn diverged_by_work(fleet: &Fleet) -> BTreeMap<Key, Vec<Holder>> {
     let mut works = BTreeMap::<_, Vec<_>>::new();
     for (key, cluster) in &fleet.clusters {
         for (work, held) in &cluster.diverged_works {
             let holders = works.entry(key.beside(work)).or_default();
-            holders.push((key.name.clone(), *held));
+            holders.push(Holder {
+                cluster: key.name.clone(),
+                held: *held,
+            });
         }
     }
     for holders in works.values_mut() {
-        holders.sort_by_key(|(_, held)| Reverse((held.revision, held.sequence)));
+        holders.sort_by_key(|Holder { held, .. }| Reverse((held.revision, held.sequence)));
     }
     works
 }
@@ -49,20 +59,20 @@ pub(crate) enum NoSource {
 pub(crate) fn trusted_sources(
     fleet: &Fleet,
     key: &Key,
-    holders: &[(Name, DivergedWork)],
+    holders: &[Holder],
     trusted: &[String],
-) -> Result<Vec<(Name, DivergedWork)>, NoSource> {
+) -> Result<Vec<Holder>, NoSource> {
     let mut sources = holders.to_vec();
-    sources.retain(|(name, _)| trusted.is_empty() || trusted.contains(&name.to_string()));
-    let &(_, newest) = sources.first().ok_or(NoSource::NoTrustedHolder)?;
-    sources.retain(|(_, held)| held.digest == newest.digest);
+    sources.retain(|holder| trusted.is_empty() || trusted.contains(&holder.cluster.to_string()));
+    let newest = sources.first().ok_or(NoSource::NoTrustedHolder)?.held;
+    sources.retain(|holder| holder.held.digest == newest.digest);
     let work = fleet.work(key).ok();
     if work.is_some_and(|work| work.divides_replicas()) {
         return Err(NoSource::DividedReplicas);
     }
-    let is_disputed = holders
-        .iter()
-        .any(|(_, it)| it.revision == newest.revision && it.digest != newest.digest);
+    let is_disputed = holders.iter().any(|Holder { held, .. }| {
+        held.revision == newest.revision && held.digest != newest.digest
+    });
     if trusted.is_empty() && (is_disputed || work.is_some_and(|work| work.is_rendered())) {
         return Err(NoSource::Disputed);
     }
@@ -73,11 +83,14 @@ pub(crate) fn trusted_sources(
 pub(crate) fn evicted_holder<'a>(
     after: &Fleet,
     key: &Key,
-    holders: &'a [(Name, DivergedWork)],
+    holders: &'a [Holder],
 ) -> Option<&'a Name> {
     let is_leaving = |name: &&Name| {
         let assignment = after.assignment(key, name);
         assignment.is_some_and(|assignment| assignment.is_leaving())
     };
-    holders.iter().map(|(name, _)| name).find(is_leaving)
+    holders
+        .iter()
+        .map(|holder| &holder.cluster)
+        .find(is_leaving)
 }

@@ -68,7 +68,10 @@ impl<'a> ClusterContents<'a> {
         let Some(work) = self.fleet.works.get(&key.work_key()) else {
             return;
         };
-        let sent = assignment.order.revision().and_then(|it| work.revision(it));
+        let sent = assignment
+            .desired
+            .revision()
+            .and_then(|it| work.revision(it));
         let given = revision_objects(self.fleet, &key.cluster, sent);
         if !assignment.is_current() {
             let latest = revision_objects(self.fleet, &key.cluster, Some(&work.latest));

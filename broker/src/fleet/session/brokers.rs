@@ -22,7 +22,7 @@ pub(crate) fn start_alone(tx: &mut Tx, last_served: Time) {
         tx.put_broker(id, None);
     }
     for (key, cluster) in &fleet.clusters {
-        close_session(tx, key, cluster.link.session, last_served);
+        close_session(tx, key, cluster.agent.session, last_served);
     }
 }
 
@@ -68,8 +68,8 @@ pub(crate) fn end_lease(tx: &mut Tx, id: &String, renewed: Option<Time>) {
         tx.record_state(Event::new("BrokerLost", message));
     }
     for (key, cluster) in &fleet.clusters {
-        if cluster.link.broker == *id {
-            close_session(tx, key, cluster.link.session, lease.renewed);
+        if cluster.agent.broker == *id {
+            close_session(tx, key, cluster.agent.session, lease.renewed);
         }
     }
 }

@@ -41,7 +41,7 @@ pub(crate) fn open_session(
     if let Some(member) = &mut cluster.member {
         member.generation = identity.generation;
     }
-    let agent = &mut cluster.link;
+    let agent = &mut cluster.agent;
     let is_upgraded = hello.capabilities.contains(&Capability::SafeChange)
         && !agent.capabilities.contains(&Capability::SafeChange);
     let was_silent = !agent.connected;
@@ -86,11 +86,11 @@ pub(crate) fn close_session(tx: &mut Tx, key: &Key, session: u64, last_heard: Ti
     let Some(cluster) = tx.clusters.get(key) else {
         return;
     };
-    if cluster.link.confirmed > session || !cluster.link.connected {
+    if cluster.agent.confirmed > session || !cluster.agent.connected {
         return;
     }
     let mut cluster = Cluster::clone(cluster);
-    let agent = &mut cluster.link;
+    let agent = &mut cluster.agent;
     agent.connected = false;
     agent.last_seen = agent.last_seen.max(Some(last_heard));
     agent.silent_since = tx.sequence;

@@ -28,6 +28,13 @@ use crate::fleet::{
     rollout::progress::restart_deadlines_of_dependents,
 };
 
+/// What an agent says of its cluster.
+pub(crate) struct ReportedFacts {
+    pub(crate) encoded: Encoded<ClusterFacts>,
+    /// Those in `encoded`, at hand for placement.
+    pub(crate) claims: Labels,
+}
+
 /// One message of an agent, already checked against the limits.
 #[derive(Default)]
 pub(crate) struct StatusUpdate {
@@ -35,8 +42,7 @@ pub(crate) struct StatusUpdate {
     pub(crate) api_problem: Option<Option<String>>,
     /// Counts with `api_problem`.
     pub(crate) cannot_write: bool,
-    /// With the claims among them.
-    pub(crate) facts: Option<(Encoded<ClusterFacts>, Labels)>,
+    pub(crate) facts: Option<ReportedFacts>,
     pub(crate) clock_skew_seconds: Option<i32>,
     /// The agent has reported on all that it holds.
     pub(crate) caught_up: bool,
@@ -72,20 +78,20 @@ pub(crate) fn record_update(
 ) -> Result<()> {
     let host = &identity.cluster;
     let cluster = authenticate(tx, identity, None)?;
-    let old = &cluster.link;
+    let old = &cluster.agent;
     if old.session != session {
         return Err(DecisionError::SessionSuperseded);
     }
     check_lease(tx, &old.broker)?;
     let works = std::mem::take(&mut update.works);
     let has_new_claims = match &update.facts {
-        Some((_, claims)) => old.facts.is_none() || *claims != *old.claims,
+        Some(facts) => old.facts.is_none() || facts.claims != *old.claims,
         None => false,
     };
     let agent = updated_agent(old, update);
     if agent != *old {
         let next = Cluster {
-            link: agent,
+            agent,
             ..cluster.clone()
         };
         tx.put_cluster(host, Some(next));
@@ -111,8 +117,8 @@ fn updated_agent(old: &AgentStatus, update: StatusUpdate) -> AgentStatus {
         agent.api_problem = problem;
         agent.cannot_write = update.cannot_write;
     }
-    if let Some((facts, claims)) = update.facts {
-        agent.facts = Some(facts);
+    if let Some(ReportedFacts { encoded, claims }) = update.facts {
+        agent.facts = Some(encoded);
         if claims != *agent.claims {
             agent.claims = Arc::new(claims);
         }
@@ -157,7 +163,7 @@ fn record_work_update(tx: &mut Tx, host: &Key, update: WorkUpdate) {
 }
 
 fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report: Report) {
-    if tx.vaults.contains_key(&key.cluster) {
+    if tx.secrets.contains_key(&key.cluster) {
         let mut status = report.status.decode();
         redact_status(tx, &key.cluster, &mut status);
         report.status = Encoded::new(&status);

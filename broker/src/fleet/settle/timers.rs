@@ -20,7 +20,7 @@ pub(crate) fn start_stopwatch(fleet: &Fleet) -> Stopwatch {
 /// No agent at all is heard, not even one that no rollout could have silenced. The fault may then
 /// be the broker's.
 pub(crate) fn hears_no_agent(fleet: &Fleet) -> bool {
-    if fleet.timed.is_empty() || fleet.clusters.values().any(|it| it.link.connected) {
+    if fleet.timed.is_empty() || fleet.clusters.values().any(|it| it.agent.connected) {
         return false;
     }
     let has_unproven = |record: &Key| fleet.assignments_on(record).any(|(_, it)| it.is_unproven());
@@ -28,7 +28,7 @@ pub(crate) fn hears_no_agent(fleet: &Fleet) -> bool {
     fleet
         .clusters
         .iter()
-        .any(|(key, cluster)| cluster.link.confirmed > 0 && !is_in_flight(key))
+        .any(|(key, cluster)| cluster.agent.confirmed > 0 && !is_in_flight(key))
 }
 
 /// The Works for which [`run_due`] has something to do.

@@ -20,7 +20,7 @@ pub(crate) fn cluster_condition(
     cluster: &Cluster,
 ) -> Condition<ClusterState> {
     let name = || key.name.clone();
-    let agent = fleet.agent(key).unwrap_or(&cluster.link);
+    let agent = fleet.agent(key).unwrap_or(&cluster.agent);
     if cluster.removing {
         let message = "waiting for its agent to confirm that its Works are removed";
         return Condition::new(ClusterState::Removing, "Removing", message);

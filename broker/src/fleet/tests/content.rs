@@ -7,7 +7,7 @@ use crate::{
     api::views::assignments::assignment_view,
     fleet::{
         records::{AssignmentKey, Encoded},
-        session::report::{StatusUpdate, record_update},
+        session::report::{ReportedFacts, StatusUpdate, record_update},
     },
 };
 
@@ -54,10 +54,10 @@ fn content_that_takes_claims_waits_for_the_first_facts_and_does_not_fail() {
             .reason
     };
     assert_eq!(reason(&mut world), "AwaitingClaims");
-    let facts = Some((
-        Encoded::new(&ClusterFacts::default()),
-        [("zone".into(), "north".into())].into(),
-    ));
+    let facts = Some(ReportedFacts {
+        encoded: Encoded::new(&ClusterFacts::default()),
+        claims: [("zone".into(), "north".into())].into(),
+    });
     let (identity, session) = world.agents["a"].clone();
     world
         .commit(|tx| {

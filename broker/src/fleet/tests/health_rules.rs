@@ -87,7 +87,7 @@ fn resent(before: v1::Directive, sequence: u64, health_rules: Vec<HealthRule>) -
 /// Its next hello is that of an agent which has been upgraded.
 fn make_agent_old(world: &mut World, name: &str) {
     let mut cluster = (*world.fleet.clusters[&key(name)]).clone();
-    cluster.link.capabilities.remove(&Capability::SafeChange);
+    cluster.agent.capabilities.remove(&Capability::SafeChange);
     let put = |tx: &mut Tx| {
         tx.put_cluster(&key(name), Some(cluster));
         Ok(())

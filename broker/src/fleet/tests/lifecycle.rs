@@ -76,7 +76,7 @@ fn an_old_session_can_neither_report_nor_mark_the_new_one_silent() {
     let (identity, old) = world.agents["a"].clone();
     world.connect("a");
     world.disconnect("a", old);
-    assert!(world.fleet.clusters[&key("a")].link.connected);
+    assert!(world.fleet.clusters[&key("a")].agent.connected);
     assert_eq!(
         world.commit(|tx| record_update(tx, &identity, old, StatusUpdate::default())),
         Err(DecisionError::SessionSuperseded.into())
@@ -170,7 +170,7 @@ fn sessions_that_never_catch_up_do_not_keep_a_cluster_green() {
         .commit(|tx| open_session(tx, &identity, hello, &Default::default()))
         .unwrap();
     world.disconnect("a", old);
-    assert!(!world.fleet.clusters[&key("a")].link.connected);
+    assert!(!world.fleet.clusters[&key("a")].agent.connected);
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn a_denied_cluster_leaves_no_secrets_to_the_next_holder_of_its_name() {
         .commit(|tx| configure_cluster(tx, &key("a"), secrets))
         .unwrap();
     world.commit(|tx| deny_cluster(tx, &key("a"), "")).unwrap();
-    assert!(world.fleet.vaults.is_empty() && world.fleet.clusters.is_empty());
+    assert!(world.fleet.secrets.is_empty() && world.fleet.clusters.is_empty());
 }
 
 #[test]
@@ -391,7 +391,7 @@ fn take_step(world: &mut World, kind: u8, first: usize, second: usize) {
 fn running(fleet: &Fleet) -> usize {
     let assignments = fleet.assignments.values();
     assignments
-        .filter(|it| matches!(it.order, Desired::Run { .. }) && !it.retained)
+        .filter(|it| matches!(it.desired, Desired::Run { .. }) && !it.retained)
         .count()
 }
 

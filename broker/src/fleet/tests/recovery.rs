@@ -1,23 +1,23 @@
 //! Taking a lost Work back from agents.
 
-use towline_common::model::{bundle::Digest, names::Name};
+use towline_common::model::bundle::Digest;
 use towline_proto::v1::DivideReplicas;
 
 use super::world::{World, key, spec};
 use crate::fleet::{
     records::DivergedWork,
-    recovery::sources::{evicted_holder, trusted_sources},
+    recovery::sources::{Holder, evicted_holder, trusted_sources},
 };
 
-fn holding(cluster: &str, content: &str) -> (Name, DivergedWork) {
-    (
-        key(cluster).name,
-        DivergedWork {
+fn holding(cluster: &str, content: &str) -> Holder {
+    Holder {
+        cluster: key(cluster).name,
+        held: DivergedWork {
             sequence: 1,
             revision: 2,
             digest: Digest::of(content.as_bytes()),
         },
-    )
+    }
 }
 
 #[test]
@@ -25,12 +25,12 @@ fn content_is_believed_only_if_it_is_whole_and_undisputed_or_trusted() {
     let mut world = World::with_clusters(&["a", "b"]);
     let alike = [holding("a", "x"), holding("b", "x")];
     let apart = [holding("a", "x"), holding("b", "y")];
-    let believed = |world: &World, holders: &[(Name, DivergedWork)], trusted: &[String]| {
+    let believed = |world: &World, holders: &[Holder], trusted: &[String]| {
         let sources = trusted_sources(&world.fleet, &key("web"), holders, trusted);
         sources.map(|sources| {
             sources
                 .iter()
-                .map(|(name, _)| name.to_string())
+                .map(|holder| holder.cluster.to_string())
                 .collect::<String>()
         })
     };

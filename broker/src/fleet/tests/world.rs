@@ -55,7 +55,7 @@ use crate::{
         work::{
             apply::apply_works,
             delete::delete_work,
-            draft::{Draft, Origin},
+            draft::{Draft, Origin, ReplacedRevision},
             moves::mark_possible_moves,
         },
     },
@@ -340,7 +340,10 @@ impl World {
                     )
                     .unwrap()
                 };
-                (digest, spec.manifests.iter().map(id).collect())
+                ReplacedRevision {
+                    digest,
+                    objects: spec.manifests.iter().map(id).collect(),
+                }
             });
         }
         self.commit(|tx| apply_works(tx, &drafts, confirm.into()))
@@ -386,7 +389,7 @@ impl World {
             sequence: assignment.sequence,
             state,
             status,
-            removed: matches!(assignment.order, Desired::Remove { .. }),
+            removed: matches!(assignment.desired, Desired::Remove { .. }),
         };
         let (identity, session) = self.agents[cluster].clone();
         self.commit(|tx| {
@@ -505,12 +508,12 @@ fn copy(fleet: &Fleet, key: &RecordKey) -> Record {
         RecordKey::Authority => Record::Authority(stored(&fleet.authority)),
         RecordKey::Broker(id) => Record::Broker(id.clone(), stored(fleet.brokers.get(&id))),
         RecordKey::Cluster(key) => Record::Cluster(key.clone(), stored(fleet.clusters.get(&key))),
-        RecordKey::Lineage => Record::Lineage(stored(&fleet.lineage)),
+        RecordKey::RestoreHistory => Record::RestoreHistory(stored(&fleet.restores)),
         RecordKey::Revocation(id) => {
             Record::Revocation(id.clone(), stored(fleet.revocations.get(&id)))
         }
         RecordKey::Token(id) => Record::Token(id.clone(), stored(fleet.tokens.get(&id))),
-        RecordKey::Vault(key) => Record::Vault(key.clone(), stored(fleet.vaults.get(&key))),
+        RecordKey::Secrets(key) => Record::Secrets(key.clone(), stored(fleet.secrets.get(&key))),
         RecordKey::Work(key) => Record::Work(key.clone(), stored(fleet.works.get(&key))),
         RecordKey::Workspace(name) => {
             Record::Workspace(name.clone(), stored(fleet.workspaces.get(&name)))

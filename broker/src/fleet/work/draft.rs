@@ -42,7 +42,13 @@ pub(crate) struct Draft {
     pub(crate) may_lose_objects: bool,
     /// The objects of the revision that this replaces, where [`Draft::needs_objects_of`] asked for
     /// them.
-    pub(crate) replaced: Option<(Digest, BTreeSet<ObjectId>)>,
+    pub(crate) replaced: Option<ReplacedRevision>,
+}
+
+/// The content that a draft replaces, as it was read before the transaction.
+pub(crate) struct ReplacedRevision {
+    pub(crate) digest: Digest,
+    pub(crate) objects: BTreeSet<ObjectId>,
 }
 
 /// Where a revision's content comes from.
@@ -138,7 +144,7 @@ impl Draft {
             return false;
         };
         let replaced = self.replaced.as_ref();
-        replaced.is_none_or(|(read, _)| *read != needed)
+        replaced.is_none_or(|read| read.digest != needed)
     }
 
     /// The bundle whose objects must be known, to record what is to become of those that now leave.

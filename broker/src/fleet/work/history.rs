@@ -57,7 +57,7 @@ pub(crate) fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result
     let none = BTreeSet::new();
     let old_objects = match (draft.needs_objects_of(tx), &draft.replaced) {
         (None, _) => &none,
-        (Some(needed), Some((digest, objects))) if needed == *digest => objects,
+        (Some(needed), Some(replaced)) if needed == replaced.digest => &replaced.objects,
         _ => {
             return Err(DecisionError::Conflict {
                 kind: "work",

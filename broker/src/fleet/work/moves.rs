@@ -88,7 +88,7 @@ pub(crate) fn record_moves(tx: &mut Tx, before: &Fleet, drafts: &[Draft]) {
 /// The objects that the apply takes off at least one cluster.
 fn leaving_objects<'a>(before: &Fleet, after: &Fleet, draft: &'a Draft) -> Vec<&'a ObjectId> {
     let had = match &draft.replaced {
-        Some((_, objects)) => objects,
+        Some(replaced) => &replaced.objects,
         None => &draft.objects,
     };
     if lost_clusters(before, after, &draft.key).is_empty() {

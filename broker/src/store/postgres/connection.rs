@@ -131,9 +131,10 @@ impl Connection {
         tls: MakeRustlsConnect,
         listener: Option<Listener>,
     ) -> Result<Self, tokio_postgres::Error> {
-        let (client, mut socket) = server.config.clone().ssl_mode(mode).connect(tls).await?;
+        let (client, mut connection) = server.config.clone().ssl_mode(mode).connect(tls).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
+            {
                 if let AsyncMessage::Notification(notification) = message
                     && let Some(listener) = &listener
                 {

@@ -36,7 +36,7 @@ pub(super) const COMMITS_SINCE: &str = "
     ORDER BY log.previous";
 
 const NO_HEAD: Corruption = Corruption::NoHead {
-    table: "towline_head",
+    table_description: "towline_head",
 };
 
 fn number(row: &tokio_postgres::Row, column: usize) -> Result<u64, StoreError> {

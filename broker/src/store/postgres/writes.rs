@@ -26,8 +26,9 @@ const KEEPALIVE_INTERVAL: Duration =
     Duration::from_millis(IDLE_HOLDER_TIMEOUT.as_millis() as u64 / 4);
 /// A holder that is alive is given this long to decide.
 const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
-/// Longer than the connection's `lock_timeout`, so that the server's own error comes first.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(12);
+/// How long the client waits for the write lock, or for a commit. It is longer than the server's
+/// `lock_timeout`, so that the server's own error comes first.
+const WRITE_REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 /// The log keeps this many bytes. A commit counts for at least [`MIN_LOGGED_BYTES`], which bounds
 /// their number too.
 const MAX_LOG_BYTES: i64 = 32 << 20;
@@ -90,8 +91,11 @@ impl WriteLock {
             set_idle_timeout(IDLE_HOLDER_TIMEOUT)
         );
         let (locked, missed) = join(
-            with_timeout(LOCK_TIMEOUT, connection.client.batch_execute(&begin)),
-            reads::commits_since(connection, &select, sequence, LOCK_TIMEOUT),
+            with_timeout(
+                WRITE_REQUEST_TIMEOUT,
+                connection.client.batch_execute(&begin),
+            ),
+            reads::commits_since(connection, &select, sequence, WRITE_REQUEST_TIMEOUT),
         )
         .await;
         locked?;
@@ -142,7 +146,7 @@ impl WriteLock {
             client.batch_execute("COMMIT"),
         );
         let Ok((written, trimmed, committed)) =
-            tokio::time::timeout(LOCK_TIMEOUT + sending, requests).await
+            tokio::time::timeout(WRITE_REQUEST_TIMEOUT + sending, requests).await
         else {
             return Err(StoreError::Uncertain(DatabaseError::CommitUnanswered));
         };

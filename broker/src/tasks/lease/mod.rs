@@ -156,6 +156,6 @@ pub(super) fn is_last_renewal(fleet: &Fleet, broker: &str, renewed: Time) -> boo
 }
 
 pub(super) fn has_connected_clusters(fleet: &Fleet, broker: &str) -> bool {
-    let mut links = fleet.clusters.values().map(|cluster| &cluster.link);
-    links.any(|link| link.connected && link.broker == broker)
+    let mut agents = fleet.clusters.values().map(|cluster| &cluster.agent);
+    agents.any(|agent| agent.connected && agent.broker == broker)
 }

@@ -63,7 +63,7 @@ async fn a_silent_broker_goes_after_five_renewals_and_its_clusters_disconnect() 
     renew(&fixture, "a").await;
     fixture.connect(&fixture.join("edge").await, "a").await;
     let _keeping = keep(&fixture, renew(&fixture, "b").await).await;
-    let is_connected = || fixture.state.fleet().clusters[&key("edge")].link.connected;
+    let is_connected = || fixture.state.fleet().clusters[&key("edge")].agent.connected;
 
     // The first renewal only sees the other lease.
     sleep(LEASE_RENEW_INTERVAL * MISSED_RENEWALS).await;

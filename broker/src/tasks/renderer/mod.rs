@@ -118,11 +118,11 @@ impl Renderer {
         let Some(first) = before.unrendered.get_min() else {
             return false;
         };
-        let Some(wanted_before) = render_request(&before, first) else {
+        let Some(request_before) = render_request(&before, first) else {
             return false;
         };
-        let wanted_now = render_request(&self.state.fleet(), first);
-        wanted_now.is_none_or(|wanted| wanted.inputs != wanted_before.inputs)
+        let request_now = render_request(&self.state.fleet(), first);
+        request_now.is_none_or(|request| request.inputs != request_before.inputs)
     }
 
     /// Going round the clusters in order lets none be starved by one whose content keeps changing.
@@ -158,17 +158,17 @@ impl Renderer {
             {
                 break;
             }
-            let wanted = render_request(&fleet, key).ok_or(BatchError::RevisionGone)?;
-            let inputs = wanted.inputs;
+            let request = render_request(&fleet, key).ok_or(BatchError::RevisionGone)?;
+            let inputs = request.inputs;
             let span = render_span(&fleet, key);
             let known = cache.results.get(&inputs).or(earlier.results.get(&inputs));
             let result = match known {
                 Some(known) => known.clone(),
                 None => {
-                    if let Some(template) = earlier.templates.remove(&wanted.template) {
-                        cache.templates.insert(wanted.template, template);
+                    if let Some(template) = earlier.templates.remove(&request.template) {
+                        cache.templates.insert(request.template, template);
                     }
-                    let result = self.render(cache, wanted).instrument(span.clone()).await?;
+                    let result = self.render(cache, request).instrument(span.clone()).await?;
                     if let Ok(Some(bundle)) = &result {
                         bytes += bundle.bytes.len();
                     }
@@ -201,16 +201,16 @@ impl Renderer {
     async fn render(
         &self,
         cache: &mut RenderCache,
-        wanted: RenderRequest,
+        request: RenderRequest,
     ) -> Result<RenderResult, BatchError> {
-        let Some(recipe) = wanted.recipe else {
+        let Some(recipe) = request.recipe else {
             return Ok(Ok(None));
         };
-        let template = match cache.templates.get(&wanted.template) {
+        let template = match cache.templates.get(&request.template) {
             Some(template) => template.clone(),
             None => {
                 // A damaged template stays damaged, so that is the result.
-                let stored = match self.bundles.load(wanted.template).await {
+                let stored = match self.bundles.load(request.template).await {
                     Ok(stored) => stored,
                     Err(error @ StoreError::Corrupt(_)) => {
                         return Ok(Err(Arc::new(ContentError::CorruptTemplate(error))));
@@ -226,7 +226,7 @@ impl Renderer {
                 }
             }
         };
-        cache.templates.insert(wanted.template, template.clone());
+        cache.templates.insert(request.template, template.clone());
         match spawn_blocking(move || recipe.render_bundle(&template)).await? {
             Ok(bundle) => Ok(Ok(Some(bundle))),
             Err(error) => Ok(Err(Arc::new(ContentError::Render(error)))),
