@@ -18,7 +18,7 @@ pub(crate) enum KeyError {
     /// A store of format 1 may have been encrypted with such a file.
     #[error("it holds {}, and a key must be 32 random bytes in base64", .0.description())]
     Convertible(LegacyForm),
-    #[error("{0}")]
+    #[error("{0}. A key must be 32 random bytes in base64")]
     NotText(encoding::NotText),
 }
 
@@ -226,5 +226,12 @@ mod tests {
                 Err(KeyError::Malformed)
             );
         }
+    }
+
+    #[test]
+    fn a_binary_file_is_told_what_a_key_looks_like() {
+        let message = refusal(&[0; 64]).to_string();
+        assert!(message.contains("save it as UTF-8"), "{message}");
+        assert!(message.contains("32 random bytes in base64"), "{message}");
     }
 }
