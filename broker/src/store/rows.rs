@@ -54,7 +54,7 @@ fn path_of(row: &Row) -> String {
 fn new_row(
     kind: Kind,
     workspace: &str,
-    key: &str,
+    key: impl Into<String>,
     record: Option<&impl Serialize>,
     cipher: &Cipher,
 ) -> Result<Row, StoreError> {
@@ -94,22 +94,22 @@ pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<
         ),
         RecordKey::Cluster(key) => {
             let record = fleet.clusters.get(key);
-            new_row(Kind::Cluster, &key.workspace, &key.name, record, cipher)
+            new_row(Kind::Cluster, &key.workspace, &*key.name, record, cipher)
         }
         RecordKey::Secrets(key) => {
             let record = fleet.secrets.get(key);
-            new_row(Kind::Secrets, &key.workspace, &key.name, record, cipher)
+            new_row(Kind::Secrets, &key.workspace, &*key.name, record, cipher)
         }
         RecordKey::Work(key) => {
             let record = fleet.works.get(key);
-            new_row(Kind::Work, &key.workspace, &key.name, record, cipher)
+            new_row(Kind::Work, &key.workspace, &*key.name, record, cipher)
         }
         RecordKey::Assignment(key) => {
             let record = fleet.assignments.get(key);
             let workspace = &key.cluster.workspace;
             // The Work comes first, so that sending one to a whole fleet writes neighbouring rows.
             let name = [&*key.work, &*key.cluster.name].join("@");
-            new_row(Kind::Assignment, workspace, &name, record, cipher)
+            new_row(Kind::Assignment, workspace, name, record, cipher)
         }
     }
 }
