@@ -1,8 +1,4 @@
 //! Why an override cannot be read or applied.
-//!
-//! The fuzz target compiles this file without `thiserror`, so the messages are written out.
-
-use std::{error::Error, fmt};
 
 use json_patch::PatchErrorKind;
 use towline_common::model::{
@@ -12,34 +8,50 @@ use towline_common::model::{
 };
 
 /// What is wrong with the text of a patch.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum PatchError {
+    #[error("{0}")]
     Syntax(SyntaxError),
+    #[error("it must be one YAML or JSON document")]
     NotOneDocument,
+    #[error("it must be a map; a list of operations goes in jsonPatch")]
     NotAMap,
+    #[error("it must be a list of operations; a map goes in mergePatch")]
     NotAList,
+    #[error("operation {index}: {cause}")]
     Operation { index: usize, cause: OperationError },
 }
 
 /// What is wrong with the text of one operation of a JSON patch.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum OperationError {
+    #[error("op must be one of add, remove, replace, move, copy and test")]
     UnknownOp,
+    #[error("{0} is required")]
     MissingField(&'static str),
+    #[error("unknown field {}", quote(.0))]
     UnknownField(String),
+    #[error("path and from must be JSON pointers, such as /spec/replicas")]
     NotAPointer,
 }
 
 /// Why a well-formed override fails on an object. No variant holds a value, which may be secret.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum EditError {
-    OverBudget {
-        limit_bytes: usize,
-    },
+    #[error(
+        "the overrides handle more than the limit of {} MiB; narrow their `match`",
+        limit_bytes >> 20
+    )]
+    OverBudget { limit_bytes: usize },
+    #[error("the result is over the limit of {} MiB for an object", MAX_OBJECT_BYTES >> 20)]
     TooLarge,
+    #[error("nesting is over the limit of {MAX_OBJECT_DEPTH} levels")]
     TooDeep,
+    #[error("{}", patch_problem(.0))]
     Patch(PatchErrorKind),
+    #[error("{0}")]
     Panicked(Panicked),
+    #[error("operation {index} at {}: {cause}", quote(path))]
     Operation {
         index: usize,
         path: String,
@@ -47,66 +59,10 @@ pub(crate) enum EditError {
     },
 }
 
-impl fmt::Display for PatchError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Syntax(cause) => cause.fmt(f),
-            Self::NotOneDocument => f.write_str("it must be one YAML or JSON document"),
-            Self::NotAMap => {
-                f.write_str("it must be a map; a list of operations goes in jsonPatch")
-            }
-            Self::NotAList => {
-                f.write_str("it must be a list of operations; a map goes in mergePatch")
-            }
-            Self::Operation { index, cause } => write!(f, "operation {index}: {cause}"),
-        }
+fn patch_problem(kind: &PatchErrorKind) -> String {
+    match kind {
+        PatchErrorKind::InvalidPointer => "the object has no such path".into(),
+        PatchErrorKind::InvalidFromPointer => "the object has nothing at `from`".into(),
+        other => other.to_string(),
     }
 }
-
-impl fmt::Display for OperationError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::UnknownOp => {
-                f.write_str("op must be one of add, remove, replace, move, copy and test")
-            }
-            Self::MissingField(field) => write!(f, "{field} is required"),
-            Self::UnknownField(field) => write!(f, "unknown field {}", quote(field)),
-            Self::NotAPointer => {
-                f.write_str("path and from must be JSON pointers, such as /spec/replicas")
-            }
-        }
-    }
-}
-
-impl fmt::Display for EditError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::OverBudget { limit_bytes } => write!(
-                f,
-                "the overrides handle more than the limit of {} MiB; narrow their `match`",
-                limit_bytes >> 20
-            ),
-            Self::TooLarge => write!(
-                f,
-                "the result is over the limit of {} MiB for an object",
-                MAX_OBJECT_BYTES >> 20
-            ),
-            Self::TooDeep => write!(f, "nesting is over the limit of {MAX_OBJECT_DEPTH} levels"),
-            Self::Patch(PatchErrorKind::InvalidPointer) => {
-                f.write_str("the object has no such path")
-            }
-            Self::Patch(PatchErrorKind::InvalidFromPointer) => {
-                f.write_str("the object has nothing at `from`")
-            }
-            Self::Patch(other) => other.fmt(f),
-            Self::Panicked(cause) => cause.fmt(f),
-            Self::Operation { index, path, cause } => {
-                write!(f, "operation {index} at {}: {cause}", quote(path))
-            }
-        }
-    }
-}
-
-impl Error for PatchError {}
-impl Error for OperationError {}
-impl Error for EditError {}
