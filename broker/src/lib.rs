@@ -1,14 +1,23 @@
-//! The Towline broker. Each layer imports only from those below it:
+//! The Towline broker. Each module imports only those listed after it:
 //!
 //! - `start` builds every part, and hands each the others that it uses.
+//! - `start_error` says why that failed.
+//! - `commands` runs the subcommands, which work on the store without a server.
+//! - `self_manage` runs an agent for the broker's own cluster.
 //! - `server` accepts connections, and checks each request's credential.
 //! - `api` holds the request handlers. Its header says how to add an RPC.
-//! - `agents` keeps what passes between broker and agents; `tasks` runs what no request prompts.
+//! - `tasks` runs what no request prompts.
+//! - `agents` keeps what passes between broker and agents.
 //! - `auth` says who a token or a certificate is.
+//! - `data_dir` is the broker's folder: its lock, its key and the admin's files.
+//! - `pki` is the CA, and the certificates that it issues.
 //! - `state` holds the current fleet, and the one writer that changes it.
 //! - `store` makes it durable.
+//! - `diff` works out what an apply would change.
+//! - `hints` words the advice in statuses and events.
 //! - `fleet` is the model, and the pure decisions about it.
 //! - `render` makes a Work's content for one cluster.
+//! - `metrics` and `options` declare the metrics and the command line.
 
 mod agents;
 mod api;

@@ -11,9 +11,10 @@ use towline_common::model::{
 use towline_proto::v1;
 use tracing::Span;
 
-use super::{error::ApiError, request::expected_versions, status::internal};
+use super::{
+    error::ApiError, request::expected_versions, status::internal, views::works::work_view,
+};
 use crate::{
-    api::views::works::work_view,
     auth::Caller,
     fleet::{
         Fleet, Tx,

@@ -16,11 +16,11 @@ use super::{
     paging,
     request::{Reply, authenticated, authenticated_for_status, expected_versions, optional, reply},
     streams::{self, Outbound},
+    views::{clusters::cluster_view, metadata::name_only},
     watch::{Watch, Watched},
 };
 use crate::{
     agents::sessions::Sessions,
-    api::views::{clusters::cluster_view, metadata::name_only},
     fleet::{
         Fleet, Subject, Tx,
         auth::approval::{approve_cluster, deny_cluster},

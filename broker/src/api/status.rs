@@ -208,7 +208,7 @@ impl From<ExportError> for Status {
 
 #[cfg(test)]
 mod tests {
-    use towline_common::model::clock::Time;
+    use towline_common::model::{clock::Time, names::Name};
 
     use super::*;
 
@@ -237,5 +237,29 @@ mod tests {
         assert_eq!(reason(AuthError::RetiredCa), Some(Refusal::IdentityRefused));
         let superseded = Status::from(&EndReason::Fenced(DecisionError::SessionSuperseded));
         assert_eq!(Refusal::of(&superseded), Some(Refusal::Superseded));
+    }
+
+    #[test]
+    fn a_refusal_keeps_its_advice_whichever_layer_passes_it_on() {
+        let unrecorded = || {
+            let cluster = Name::label("a").unwrap();
+            DecisionError::from(IdentityError::Unrecorded { cluster })
+        };
+        for status in [
+            Status::from(unrecorded()),
+            Status::from(StateError::Refused(unrecorded())),
+            Status::from(AuthError::Fleet(unrecorded())),
+            Status::from(&EndReason::Fenced(unrecorded())),
+        ] {
+            assert_eq!(status.code(), Code::PermissionDenied);
+            assert!(status.message().contains("`towline cluster approve a`"));
+        }
+    }
+
+    #[test]
+    fn a_lost_race_to_rotate_the_ca_says_whether_to_retry() {
+        let code = |error: DecisionError| Status::from(error).code();
+        assert_eq!(code(DecisionError::CaAlreadyRotated), Code::Aborted);
+        assert_eq!(code(DecisionError::CaChanged), Code::Unavailable);
     }
 }

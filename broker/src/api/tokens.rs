@@ -17,9 +17,9 @@ use super::{
     paging,
     request::{Reply, authenticated, reply},
     status::internal,
+    views::auth::token_view,
 };
 use crate::{
-    api::views::auth::token_view,
     auth::Caller,
     fleet::{
         auth::tokens::{create_token, read_access_grant, read_join_grant, revoke_token},

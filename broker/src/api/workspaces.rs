@@ -9,9 +9,9 @@ use towline_proto::v1::{self, workspace_service_server::WorkspaceService};
 use super::{
     paging,
     request::{Reply, authenticated, reply},
+    views::auth::workspace_view,
 };
 use crate::{
-    api::views::auth::workspace_view,
     fleet::{
         assignment::health_rules::{old_agents_warning, set_health_rules},
         auth::workspaces::{create_workspace, delete_workspace},

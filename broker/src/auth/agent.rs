@@ -26,7 +26,7 @@ pub(crate) fn check_agent(
     certificate: &AgentCertificate,
     expiry: Expiry,
 ) -> Result<(), AuthError> {
-    authenticate(&fleet, &certificate.identity, None)?;
+    authenticate(fleet, &certificate.identity, None)?;
     check_expiry(certificate, expiry)
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn check_returning_agent(
     certificate: &AgentCertificate,
     grace: Duration,
 ) -> Result<(), AuthError> {
-    if !is_unrecorded(&fleet, &certificate.identity) {
+    if !is_unrecorded(fleet, &certificate.identity) {
         return check_agent(fleet, certificate, Expiry::Strict);
     }
     // A retired CA's key could have made this one up. A real agent comes back with its fallback
@@ -55,7 +55,7 @@ pub(crate) fn check_fallback(
     certificate: &FallbackCertificate,
     grace: Duration,
 ) -> Result<(), AuthError> {
-    if is_unrecorded(&fleet, &certificate.agent.identity) {
+    if is_unrecorded(fleet, &certificate.agent.identity) {
         return check_expiry(&certificate.agent, Expiry::Grace(grace));
     }
     check_agent(fleet, &certificate.agent, Expiry::Grace(grace))?;

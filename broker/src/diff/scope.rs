@@ -51,7 +51,7 @@ fn is_assigned(fleet: &Fleet, work: &Key, cluster: &Name) -> bool {
 
 impl Scope {
     pub(crate) fn of(work: &Key, before: &Fleet, after: &Fleet, inventory: &Inventory) -> Self {
-        let recipes = latest_recipes(&after, work);
+        let recipes = latest_recipes(after, work);
         let gained = recipes
             .keys()
             .filter(|cluster| !is_assigned(before, work, cluster))

@@ -9,8 +9,11 @@ use towline_common::model::{
 };
 
 use crate::{
-    api::views::works::work_view,
-    fleet::{Fleet, status::cluster::cluster_condition},
+    fleet::{
+        Fleet,
+        rollout::snapshot::RolloutSnapshot,
+        status::{cluster::cluster_condition, rollout::rollout_condition, work::work_condition},
+    },
     state::State,
 };
 
@@ -86,23 +89,21 @@ fn encode_clusters(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::R
         .clusters
         .iter()
         .filter(|(_, cluster)| cluster.share.is_none());
-    let states = owned.map(|(key, cluster)| cluster_condition(&fleet, key, cluster).state);
+    let states = owned.map(|(key, cluster)| cluster_condition(fleet, key, cluster).state);
     by_state(encoder, "Clusters", ClusterState::ALL, states.collect())
 }
 
 fn encode_works(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
-    let visible = fleet.works.iter().filter(|(_, work)| !work.is_hidden());
-    let statuses: Vec<_> = visible
-        .filter_map(|(key, work)| work_view(fleet, key, work).status)
-        .collect();
-    let states = statuses
-        .iter()
-        .filter_map(|status| status.state.parse().ok());
-    by_state(encoder, "Works", WorkState::ALL, states.collect())?;
-    let rollouts = statuses
-        .iter()
-        .filter_map(|status| status.rollout.as_ref()?.state.parse().ok());
-    by_state(encoder, "Rollouts", RolloutState::ALL, rollouts.collect())
+    let mut works = Vec::new();
+    let mut rollouts = Vec::new();
+    for (key, work) in fleet.works.iter().filter(|(_, work)| !work.is_hidden()) {
+        works.push(work_condition(fleet, key, work).state);
+        if let Some(snapshot) = RolloutSnapshot::of(fleet, key, work) {
+            rollouts.push(rollout_condition(&snapshot).state);
+        }
+    }
+    by_state(encoder, "Works", WorkState::ALL, works)?;
+    by_state(encoder, "Rollouts", RolloutState::ALL, rollouts)
 }
 
 fn encode_assignments(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {

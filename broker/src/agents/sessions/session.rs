@@ -160,7 +160,7 @@ impl Session {
     /// Revocation and fencing both come from the store, so they work whichever broker made the
     /// change.
     pub(crate) fn end_if_fenced(&self, fleet: &Fleet) {
-        match authenticate(&fleet, self.identity(), None) {
+        match authenticate(fleet, self.identity(), None) {
             Err(refusal) => self.end(EndReason::Fenced(refusal.into())),
             Ok(cluster) if cluster.agent.session > self.number => self.end_as_superseded(),
             Ok(_) => {}

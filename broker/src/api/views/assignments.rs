@@ -2,18 +2,20 @@
 
 use towline_proto::v1::{self, AssignmentStatus};
 
-use crate::fleet::{
-    assignment::status::{explain_override, live_answer, shown_override},
-    model::{
-        assignment_state::{StatusOverride, state_of},
-        fleet::Fleet,
-        message::{Hint, Message},
+use crate::{
+    fleet::{
+        assignment::status::{explain_override, live_answer, shown_override},
+        model::{
+            assignment_state::{StatusOverride, state_of},
+            fleet::Fleet,
+            message::{Hint, Message},
+        },
+        placement::explain::explain_not_chosen,
+        records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Work},
+        retention::successors::describe_retention,
     },
-    placement::explain::explain_not_chosen,
-    records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Work},
-    retention::successors::describe_retention,
+    hints::message_text,
 };
-use crate::hints::message_text;
 
 pub(crate) fn assignment_view(
     fleet: &Fleet,

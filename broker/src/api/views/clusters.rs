@@ -7,12 +7,14 @@ use towline_common::{
 use towline_proto::v1;
 
 use super::metadata::metadata_view;
-use crate::fleet::{
-    model::fleet::Fleet,
-    records::{AgentStatus, Cluster, ClusterSettings, Encoded, Key, Taint},
-    status::cluster::cluster_condition,
+use crate::{
+    fleet::{
+        model::fleet::Fleet,
+        records::{AgentStatus, Cluster, ClusterSettings, Encoded, Key, Taint},
+        status::cluster::cluster_condition,
+    },
+    hints::message_text,
 };
-use crate::hints::message_text;
 
 /// `heard` is the last heartbeat of an open session, which the records do not hold.
 pub(crate) fn cluster_view(

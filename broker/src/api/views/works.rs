@@ -6,13 +6,15 @@ use towline_common::model::states::{AssignmentState, StageState};
 use towline_proto::v1::{self, WorkSpec};
 
 use super::metadata::metadata_view;
-use crate::fleet::{
-    model::{assignment_state::StateCounts, fleet::Fleet, rollout_index::Category},
-    records::{Key, Revision, Work},
-    rollout::snapshot::RolloutSnapshot,
-    status::{rollout::rollout_condition, work::work_condition},
+use crate::{
+    fleet::{
+        model::{assignment_state::StateCounts, fleet::Fleet, rollout_index::Category},
+        records::{Key, Revision, Work},
+        rollout::snapshot::RolloutSnapshot,
+        status::{rollout::rollout_condition, work::work_condition},
+    },
+    hints::message_text,
 };
-use crate::hints::message_text;
 
 /// Without manifests and overrides.
 pub(crate) fn work_view(fleet: &Fleet, key: &Key, work: &Work) -> v1::Work {

@@ -43,7 +43,7 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
             world.changes.events.last().map(|event| event.id)
         );
         assert_eq!(
-            shown(&replay_commits(&known, commits).0),
+            shown(&replay_commits(known, commits).0),
             shown(&world.fleet)
         );
     }
