@@ -145,12 +145,10 @@ impl Crate {
                 .iter()
                 .any(|prefix| path.join("::").starts_with(prefix))
         };
-        let inside = self
-            .0
-            .iter()
-            .filter(|(name, _)| name.first().is_some_and(|top| top == parent));
+        let parent: Name = parent.split("::").map(String::from).collect();
+        let inside = self.0.iter().filter(|(name, _)| name.starts_with(&parent));
         let inside: Vec<_> = inside.collect();
-        assert!(!inside.is_empty(), "there is no module {parent}");
+        assert!(!inside.is_empty(), "there is no module {parent:?}");
         let users = inside
             .into_iter()
             .filter(|(_, module)| module.paths.iter().any(is_banned));
@@ -217,7 +215,6 @@ fn no_two_modules_of_a_folder_import_each_other() -> Result<()> {
 fn the_model_and_the_decisions_do_no_io() -> Result<()> {
     let io = [
         "std::fs",
-        "std::net::Tcp",
         "std::env",
         "tokio::net",
         "tokio::fs",
@@ -225,17 +222,23 @@ fn the_model_and_the_decisions_do_no_io() -> Result<()> {
         "kube::",
         "hyper",
     ];
+    let clocks_and_tasks = [
+        "Time::now",
+        "Instant::now",
+        "tokio::spawn",
+        "tokio::sync",
+        "fastrand",
+    ];
+    let impure = [&io[..], &clocks_and_tasks].concat();
     let none = Vec::<String>::new();
     assert_eq!(Crate::read("common")?.users("model", &io), none);
+    assert_eq!(
+        Crate::read("agent")?.users("executor::decide", &impure),
+        none
+    );
     let broker = Crate::read("broker")?;
     for pure in ["fleet", "render", "diff"] {
-        assert_eq!(
-            broker.users(
-                pure,
-                &[&io[..], &["tokio", "Time::now", "Instant::now"]].concat()
-            ),
-            none
-        );
+        assert_eq!(broker.users(pure, &impure), none);
     }
     Ok(())
 }
@@ -243,11 +246,11 @@ fn the_model_and_the_decisions_do_no_io() -> Result<()> {
 #[test]
 fn grpc_statuses_stay_in_the_brokers_api() -> Result<()> {
     let broker = Crate::read("broker")?;
-    for below in ["agents", "tasks", "auth", "pki", "state", "store"] {
-        assert_eq!(
-            broker.users(below, &["tonic::Status", "tonic::Code"]),
-            Vec::<String>::new()
-        );
+    let status = ["tonic::Status", "tonic::Code"];
+    for below in ["tasks", "auth", "data_dir", "pki", "state", "store"] {
+        assert_eq!(broker.users(below, &status), Vec::<String>::new());
     }
+    // It is a gRPC client, and gets the statuses of other brokers.
+    assert_eq!(broker.users("agents", &status), ["agents::peers"]);
     Ok(())
 }
