@@ -86,3 +86,28 @@ fn the_readme_lists_every_page() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn every_path_into_the_code_exists() -> Result<()> {
+    const FOLDERS: [&str; 7] = [
+        "agent/src",
+        "broker/src",
+        "cli/src",
+        "common/src",
+        "operator/src",
+        "proto/",
+        "tests/",
+    ];
+    let mut paths = Vec::new();
+    for page in Page::all()? {
+        let text = page.prose.join("\n");
+        let code_spans = text.split('`').skip(1).step_by(2);
+        let into_code =
+            code_spans.filter(|span| FOLDERS.iter().any(|folder| span.starts_with(folder)));
+        paths.extend(into_code.map(String::from));
+    }
+    assert!(paths.len() > 20, "the paths were not found: {paths:?}");
+    paths.retain(|path| !repository().join(path).exists());
+    ensure!(paths.is_empty(), "these are gone: {paths:#?}");
+    Ok(())
+}
