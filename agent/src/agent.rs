@@ -54,7 +54,7 @@ pub(crate) async fn run<E: From<AgentError>>(
     stop: CancellationToken,
 ) -> Result<(), E> {
     tracing::info!(version = VERSION, "starting");
-    let member = Member::new(options.kubeconfig.as_deref(), options.pace, &monitor)
+    let member = Member::new(options.kubeconfig.as_deref(), options.load, &monitor)
         .await
         .map_err(AgentError::Kubeconfig)?;
     let collector = FactsCollector::new(member.clone(), &options).map_err(AgentError::Facts)?;
@@ -242,7 +242,7 @@ impl Agent<'_> {
         loop {
             tokio::select! {
                 () = link.serve(credential.clone(), controllers) => return,
-                () = self.own_state.revived.notified() => {}
+                () = self.own_state.works_restored.notified() => {}
             }
             if let Some(latest) = &link.identity.credential {
                 credential.clone_from(latest);
@@ -271,17 +271,14 @@ impl Agent<'_> {
         let context = Context {
             secrets: secrets.clone(),
             membership: membership.clone(),
-            pace: self.options.pace,
+            load: self.options.load,
             default_settle: self.options.default_settle,
             reports: reports.clone(),
             reports_status: self.options.controllers.contains(&Controller::WorkStatus),
             monitor: self.monitor.clone(),
             repairs: self.metrics.repairs.clone(),
         };
-        match Running::start(context, saved) {
-            Ok(running) => Ok(Some(running)),
-            Err(error) => Err(AgentError::SavedWorks(error.to_string())),
-        }
+        Ok(Some(Running::resume(context, saved)?))
     }
 }
 
@@ -326,7 +323,7 @@ impl SessionHandler for Controllers<'_> {
         match capability.parse().ok()? {
             Capability::Errand => {
                 let executor = self.executor?.clone();
-                let query = executor.run_errand(connection.channel.clone(), ticket);
+                let query = executor.run_query(connection.channel.clone(), ticket);
                 Some(Box::pin(query))
             }
             Capability::Tunnel => {

@@ -2,7 +2,7 @@
 
 use towline_common::kubernetes::OpenError;
 
-use crate::{facts::FactsError, link::JoinTokenError};
+use crate::{executor::NewerFormat, facts::FactsError, link::JoinTokenError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -16,9 +16,8 @@ pub enum AgentError {
     Facts(#[from] FactsError),
     #[error(transparent)]
     JoinToken(#[from] JoinTokenError),
-    // SHIM: this is to hold the error type of `Running::start`.
-    #[error("{0}")]
-    SavedWorks(String),
+    #[error(transparent)]
+    SavedWorks(#[from] NewerFormat),
 }
 
 // SHIM

@@ -95,7 +95,7 @@ pub(crate) struct Options {
     pub(crate) default_settle: Duration,
 
     #[command(flatten)]
-    pub(crate) pace: Pace,
+    pub(crate) load: LoadOptions,
     #[command(flatten)]
     pub(crate) facts: FactOptions,
     #[command(flatten)]
@@ -106,7 +106,7 @@ pub(crate) struct Options {
 
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Load on the API server")]
-pub(crate) struct Pace {
+pub(crate) struct LoadOptions {
     /// Requests for Works in flight at once
     #[arg(
         long,
@@ -163,7 +163,7 @@ pub(crate) struct Pace {
     pub(crate) resync: Duration,
 }
 
-impl Pace {
+impl LoadOptions {
     pub(crate) fn retry(self) -> Backoff {
         Backoff {
             first: self.retry_min_delay,

@@ -60,7 +60,7 @@ pub(crate) struct OwnState {
     lost: Mutex<BTreeSet<String>>,
     /// Notified when a restore has brought Works back. The broker hears of them only in a new
     /// session's hello.
-    pub(crate) revived: Notify,
+    pub(crate) works_restored: Notify,
 }
 
 #[derive(Default)]
@@ -78,7 +78,7 @@ impl OwnState {
             interval,
             identity: Default::default(),
             lost: Mutex::default(),
-            revived: Notify::new(),
+            works_restored: Notify::new(),
         }
     }
 
@@ -188,9 +188,12 @@ impl OwnState {
         if let Some(running) = running
             && !lost.is_empty()
         {
-            let has_revived = running.revive().await.map_err(RestoreError::Works)?;
-            if has_revived {
-                self.revived.notify_one();
+            let found_any = running
+                .reload_restored_works()
+                .await
+                .map_err(RestoreError::Works)?;
+            if found_any {
+                self.works_restored.notify_one();
             }
             running
                 .save_again(&lost)

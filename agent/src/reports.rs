@@ -108,7 +108,7 @@ impl Reports {
     }
 
     /// The agent has not caught up until this Work has been reported on.
-    pub(crate) fn expect(&self, work: &WorkKey) {
+    pub(crate) fn expect_work(&self, work: &WorkKey) {
         self.state.lock().works.entry(work.clone()).or_default();
     }
 
@@ -260,7 +260,7 @@ mod tests {
     fn the_agent_has_caught_up_once_each_held_work_has_been_sent() {
         let reports = Reports::default();
         reports.set_api_health(ApiHealth::default());
-        reports.expect(&key("a"));
+        reports.expect_work(&key("a"));
         reports.take();
         assert!(!reports.is_caught_up());
         assert_eq!(reports.work_states(), [AssignmentState::Pending]);

@@ -16,7 +16,8 @@ mod saved;
 mod testing;
 mod watches;
 
-pub(crate) use self::saved::load::{NewerFormat, Saved};
+pub use self::saved::load::NewerFormat;
+pub(crate) use self::saved::load::Saved;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -42,7 +43,7 @@ use self::{
 use crate::{
     identity::Membership,
     member::{ApiError, Discovery, secrets::Secrets},
-    options::Pace,
+    options::LoadOptions,
     reports::Reports,
     work::WorkKey,
 };
@@ -51,7 +52,7 @@ use crate::{
 pub(crate) struct Context {
     pub(crate) secrets: Secrets,
     pub(crate) membership: Membership,
-    pub(crate) pace: Pace,
+    pub(crate) load: LoadOptions,
     /// For workloads whose policy names no `settle`.
     pub(crate) default_settle: Duration,
     pub(crate) reports: Arc<Reports>,
@@ -83,11 +84,6 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    // SHIM: callers should use `resume`, and its error type.
-    pub(crate) fn start(context: Context, saved: Saved) -> Result<Self, String> {
-        Self::resume(context, saved).map_err(|error| error.to_string())
-    }
-
     /// Starts a task for each saved Work, and the one that saves them.
     pub(crate) fn resume(context: Context, saved: Saved) -> Result<Self, NewerFormat> {
         let (works, saver) = saved.open(&context.membership.broker_id)?;
@@ -98,7 +94,7 @@ impl Running {
             discovery: Discovery::new(context.secrets.member.clone()),
             watches: Watches::default(),
             expected_waits: ExpectedWaits::default(),
-            limiter: RequestLimiter::new(context.pace),
+            limiter: RequestLimiter::new(context.load),
             stop: CancellationToken::new(),
             context,
         });
@@ -171,7 +167,7 @@ impl Executor {
 
     fn expect_report(&self, key: &WorkKey) {
         if self.context.reports_status {
-            self.context.reports.expect(key);
+            self.context.reports.expect_work(key);
         }
     }
 

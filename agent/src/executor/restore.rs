@@ -8,7 +8,7 @@ use crate::member::ApiError;
 impl Running {
     /// Their objects are back too, and the saved state is the only record of them. Returns whether
     /// there were any.
-    pub(crate) async fn revive(&self) -> Result<bool, ApiError> {
+    pub(crate) async fn reload_restored_works(&self) -> Result<bool, ApiError> {
         let executor = &self.executor;
         let membership = &executor.context.membership;
         let _no_saving = self.saver.lock().await;

@@ -19,7 +19,7 @@ use super::{
     decide::object::live::{Live, Stamp, identify},
 };
 use crate::{
-    member::{ApiError, Feed, Listener, Resource, escape, version_number},
+    member::{ApiError, ListWatch, Listener, Resource, escape, version_number},
     work::WorkKey,
 };
 
@@ -108,7 +108,7 @@ impl Cache {
 pub(super) struct Watch {
     pub(super) key: WatchKey,
     cache: Arc<Mutex<Cache>>,
-    _feed: AbortOnDropHandle<std::convert::Infallible>,
+    _list_watch: AbortOnDropHandle<std::convert::Infallible>,
 }
 
 impl Watch {
@@ -215,10 +215,10 @@ impl Executor {
             .secrets
             .member
             .impersonating(key.account.clone());
-        let feed = Feed {
+        let list_watch = ListWatch {
             member,
             query: format!("{}?{filter}", key.resource.collection(&key.namespace)),
-            resync: self.context.pace.resync,
+            resync: self.context.load.resync,
         };
         let cache = Arc::new(Mutex::new(Cache {
             phase: WatchPhase::Starting,
@@ -238,7 +238,7 @@ impl Executor {
         Watch {
             key,
             cache,
-            _feed: AbortOnDropHandle::new(tokio::spawn(feed.run(reflector))),
+            _list_watch: AbortOnDropHandle::new(tokio::spawn(list_watch.run(reflector))),
         }
     }
 }

@@ -43,7 +43,7 @@ impl Exports {
     pub(crate) fn start(member: Member, options: &Options) -> Self {
         let context = Arc::new(Context {
             member,
-            resync: options.pace.resync,
+            resync: options.load.resync,
             offer: watch::Sender::new(None),
             catalog: watch::Sender::default(),
             served: watch::Sender::default(),

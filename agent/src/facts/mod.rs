@@ -61,7 +61,7 @@ impl FactsCollector {
             endpoint: endpoint::from_flags(&options.facts)?,
             is_enabled: options.controllers.contains(&Controller::ClusterStatus),
             options: options.facts.clone(),
-            resync: options.pace.resync,
+            resync: options.load.resync,
             member,
             claims,
         })
@@ -121,7 +121,7 @@ impl FactsCollector {
             facts.warnings.clear();
             let nodes = counts_or_warn(nodes, "nodes", &mut facts.warnings);
             let pods = counts_or_warn(pods, "pods", &mut facts.warnings);
-            nodes::describe(&mut facts, nodes.as_deref(), pods.as_deref());
+            nodes::fill_totals(&mut facts, nodes.as_deref(), pods.as_deref());
             facts.claims.extend(self.claims.clone());
             if check_labels(&facts.claims).is_err() {
                 facts.claims.clone_from(&self.claims);

@@ -85,9 +85,9 @@ impl Counted for Node {
     }
 }
 
-/// Fills in the nodes, the resources and the claims that come from nodes. `None` is what could not
-/// be counted.
-pub(super) fn describe(
+/// Fills in the nodes, their resources, the pods' requests and the claims that come from nodes.
+/// `None` is what could not be counted.
+pub(super) fn fill_totals(
     facts: &mut ClusterFacts,
     nodes: Option<&[Count<Node>]>,
     pods: Option<&[Count<Pod>]>,

@@ -264,7 +264,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_in_a_resize_holds_the_most_of_any_stage() {
+    fn a_pod_in_a_resize_holds_the_most_of_any_phase() {
         let spec = json!({"containers": [asking("a", "200m")]});
         assert_eq!(
             cpu_of(

@@ -74,7 +74,7 @@ impl Resource {
 pub(crate) enum Lookup {
     Served(Arc<Resource>),
     /// The caller is woken when there is an answer.
-    Asking,
+    Pending,
     /// With when to ask again.
     NotServed(Instant),
     Unavailable(ApiError, Instant),
@@ -215,7 +215,7 @@ impl Discovery {
             }
         }
         Err(match fresh.map(|answer| &answer.page) {
-            None => Lookup::Asking,
+            None => Lookup::Pending,
             Some(Ok(_)) => Lookup::NotServed(again),
             Some(Err(error)) => Lookup::Unavailable(error.clone(), again),
         })

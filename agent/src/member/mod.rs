@@ -13,12 +13,10 @@ use bytes::Bytes;
 pub(crate) use call::{Call, escape};
 pub(crate) use discovery::{Discovery, Lookup, Resource};
 pub(crate) use error::ApiError;
-pub(crate) use list_watch::{ListWatch, Listener};
-// SHIM
-pub(crate) use ListWatch as Feed;
 use http::{Method, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
+pub(crate) use list_watch::{ListWatch, Listener};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use serde::de::DeserializeOwned;
@@ -30,7 +28,7 @@ use towline_common::{
     runtime::{rate::TokenBucket, server::Monitor},
 };
 
-use crate::options::Pace;
+use crate::options::LoadOptions;
 
 /// Longer than the 30 s that one admission webhook may take, so that its own error is what gets
 /// reported.
@@ -62,15 +60,15 @@ pub(crate) fn version_number(version: &str) -> u64 {
 impl Member {
     pub(crate) async fn new(
         kubeconfig: Option<&Path>,
-        pace: Pace,
+        load: LoadOptions,
         monitor: &Monitor,
     ) -> Result<Self, OpenError> {
         let client = kubernetes::client(kubeconfig).await?;
-        Ok(Self::with_client(client, pace, monitor))
+        Ok(Self::with_client(client, load, monitor))
     }
 
-    pub(crate) fn with_client(client: kube::Client, pace: Pace, monitor: &Monitor) -> Self {
-        let rate_limit = TokenBucket::new(pace.kube_api_qps.into(), pace.kube_api_burst.into());
+    pub(crate) fn with_client(client: kube::Client, load: LoadOptions, monitor: &Monitor) -> Self {
+        let rate_limit = TokenBucket::new(load.kube_api_qps.into(), load.kube_api_burst.into());
         let shared = Shared {
             client,
             rate_limit: Mutex::new(rate_limit),

@@ -1,4 +1,4 @@
-//! Reads what a Work's own objects do not show: the troubles of a workload's pods, and the end of a
+//! Reads what a Work's own objects do not show: the problems of a workload's pods, and the end of a
 //! Job that is gone.
 
 use std::time::Duration;

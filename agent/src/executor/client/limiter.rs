@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use towline_common::runtime::rate::TokenBucket;
 
-use crate::{executor::decide::pass::request::Attempt, options::Pace};
+use crate::{executor::decide::pass::request::Attempt, options::LoadOptions};
 
 const RETRIES_A_SECOND: f64 = 50.0;
 /// A request that takes this long is most likely stuck in a webhook, and costs the API server
@@ -25,8 +25,8 @@ pub(crate) struct RequestLimiter {
 }
 
 impl RequestLimiter {
-    pub(crate) fn new(pace: Pace) -> Self {
-        let width = usize::from(pace.concurrency);
+    pub(crate) fn new(load: LoadOptions) -> Self {
+        let width = usize::from(load.concurrency);
         let bucket = || Mutex::new(TokenBucket::new(RETRIES_A_SECOND, RETRIES_A_SECOND));
         Self {
             main: Semaphore::new(width),

@@ -70,10 +70,10 @@ fn only_a_field_that_we_lost_and_that_differs_has_drifted() {
     let found = live(
         json!({"cpu": "1", "a": 2, "b": 1, "added": 1}),
         json!({"f:cpu": {}}),
-        "rival",
+        "other",
         json!({"f:a": {}, "f:b": {}, "f:added": {}}),
     );
-    assert_eq!(drift(wanted, &found), ["/spec/a rival", "/spec/c "]);
+    assert_eq!(drift(wanted, &found), ["/spec/a other", "/spec/c "]);
 }
 
 #[test]
@@ -83,16 +83,16 @@ fn items_are_matched_by_key_and_a_whole_value_by_all_of_it() {
     let found = live(
         json!({"containers": [{"name": "proxy"}, {"name": "app", "image": "2"}], "selector": {"a": "1", "b": "2"}}),
         ours,
-        "rival",
+        "other",
         theirs,
     );
     let wanted = json!({"containers": [{"name": "app", "image": "1"}, {"name": "gone", "image": "1"}], "selector": {"a": "1"}});
     assert_eq!(
         drift(wanted, &found),
         [
-            "/spec/containers/0/image rival",
+            "/spec/containers/0/image other",
             "/spec/containers/1 ",
-            "/spec/selector rival"
+            "/spec/selector other"
         ]
     );
 }
@@ -102,7 +102,7 @@ fn what_the_server_filled_into_a_value_that_is_ours_whole_is_no_drift() {
     let found = live(
         json!({"ref": {"group": "rbac", "divisor": "1"}, "pods": {}}),
         json!({"f:ref": {}, "f:pods": {}}),
-        "rival",
+        "other",
         json!({}),
     );
     let found = json!({"spec": found["spec"], "metadata": {"managedFields": [found["metadata"]["managedFields"][0]]}});

@@ -16,7 +16,7 @@ use towline_proto::v1::{Question, RunErrandRequest, agent_service_client::AgentS
 use crate::executor::Executor;
 
 impl Executor {
-    pub(crate) async fn run_errand(self: Arc<Self>, channel: Channel, ticket: u64) {
+    pub(crate) async fn run_query(self: Arc<Self>, channel: Channel, ticket: u64) {
         // The broker tells the asker, and it is the asker who can try again.
         if let Err(status) = exchange(channel, &self, ticket).await {
             tracing::info!("an errand ended early: {}", status.message());

@@ -313,6 +313,6 @@ pub(super) fn other_works(work: &WorkHandle, request: &PruneRequest) -> OtherWor
     let registry = work.executor.registry.lock();
     OtherWorks {
         new_owner: registry.new_owner(&work.owner.work, id),
-        name_its_contents: is_holder(id) && registry.names_any(is_inside),
+        names_object_inside: is_holder(id) && registry.names_any(is_inside),
     }
 }

@@ -101,7 +101,7 @@ impl Reconciler {
     }
 
     fn retry_backoff(&self) -> Backoff {
-        self.work.executor.context.pace.retry()
+        self.work.executor.context.load.retry()
     }
 
     fn handle_result(&mut self, request: &ApplyRequest, endpoint: &Endpoint, result: ActionResult) {

@@ -33,7 +33,7 @@ use crate::{
 impl Reconciler {
     pub(super) fn send_queued(&mut self) {
         let executor = &self.work.executor;
-        let concurrency = usize::from(executor.context.pace.concurrency);
+        let concurrency = usize::from(executor.context.load.concurrency);
         while let Some((queued, in_flight)) = self.requests.start_next(concurrency) {
             match &queued.request {
                 Request::Apply(request) => self.state.objects[request.index].is_busy = true,

@@ -161,7 +161,7 @@ impl Subscriptions {
                 Source::until(retry_at.min(until), WatchState::Unavailable(error), pass)
             }
             lookup => {
-                if doubted_until.is_some() && !matches!(lookup, Lookup::Asking) {
+                if doubted_until.is_some() && !matches!(lookup, Lookup::Pending) {
                     self.missing_kinds.remove(&key());
                 }
                 self.source_for(work, lookup, namespace, None, pass)
@@ -179,7 +179,7 @@ impl Subscriptions {
     ) -> Source {
         match lookup {
             Lookup::Served(resource) => self.widest_watch(work, resource, namespace, name),
-            Lookup::Asking => Source::without_watch(WatchState::Starting),
+            Lookup::Pending => Source::without_watch(WatchState::Starting),
             Lookup::NotServed(retry_at) => Source::until(retry_at, WatchState::NotServed, pass),
             Lookup::Unavailable(error, retry_at) => {
                 Source::until(retry_at, WatchState::Unavailable(error), pass)

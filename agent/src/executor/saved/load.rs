@@ -28,7 +28,7 @@ const MAX_SHARD_BYTES: usize = 1 << 30;
 #[error(
     "the Secret {secret} has format {format}, and this release reads up to {FORMAT}; run a newer agent"
 )]
-pub(crate) struct NewerFormat {
+pub struct NewerFormat {
     secret: String,
     format: u32,
 }

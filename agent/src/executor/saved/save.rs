@@ -16,6 +16,7 @@ use super::{
     shard_name, shard_of,
 };
 use crate::{
+    blockers,
     executor::{
         Executor,
         decide::state::{
@@ -61,7 +62,7 @@ pub(crate) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::
         let outcome = saver.lock().await.save(&executor).await;
         match outcome {
             Ok(()) => {
-                monitor.unblock("state");
+                monitor.unblock(blockers::STATE);
                 tokio::select! {
                     biased;
                     () = unsaved.awaited.notified() => {}
@@ -69,7 +70,7 @@ pub(crate) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::
                 }
             }
             Err(error) => {
-                if monitor.block("state", error.to_string()) {
+                if monitor.block(blockers::STATE, error.to_string()) {
                     tracing::warn!("cannot save the Works, so nothing is pruned for now: {error}");
                 }
                 unsaved.marked.notify_one();

@@ -18,7 +18,7 @@ use super::{Context, NewerFormat, Running, Saved};
 use crate::{
     identity::Membership,
     member::{Member, secrets::Secrets},
-    options::Pace,
+    options::LoadOptions,
     reports::Reports,
 };
 
@@ -28,11 +28,11 @@ pub(super) const SAVES: &str = "PATCH /api/v1/namespaces/agent/secrets/";
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]
-    pace: Pace,
+    load: LoadOptions,
 }
 
-fn default_pace() -> Pace {
-    Flags::parse_from(["agent"]).pace
+fn default_load() -> LoadOptions {
+    Flags::parse_from(["agent"]).load
 }
 
 pub(super) async fn member_of(server: &FakeApiServer) -> Member {
@@ -47,7 +47,7 @@ pub(super) async fn member_of(server: &FakeApiServer) -> Member {
     });
     let file = std::env::temp_dir().join(format!("towline-kubeconfig-{:x}", fastrand::u64(..)));
     std::fs::write(&file, kubeconfig.to_string()).unwrap();
-    let member = Member::new(Some(&file), default_pace(), &Monitor::default()).await;
+    let member = Member::new(Some(&file), default_load(), &Monitor::default()).await;
     std::fs::remove_file(file).unwrap();
     member.unwrap()
 }
@@ -121,7 +121,7 @@ impl TestAgent {
                 broker_id: "broker".into(),
                 ..Membership::default()
             },
-            pace: default_pace(),
+            load: default_load(),
             default_settle: Duration::ZERO,
             reports: reports.clone(),
             reports_status: true,

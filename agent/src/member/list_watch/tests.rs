@@ -179,8 +179,8 @@ async fn play_beside(replies: Vec<Reply>, meanwhile: impl AsyncFnOnce(&Member)) 
         }
     });
     let client = kube::Client::new(service, "default");
-    let pace = Options::parse_from(["towline-agent"]).pace;
-    let member = Member::with_client(client, pace, &Monitor::default());
+    let load = Options::parse_from(["towline-agent"]).load;
+    let member = Member::with_client(client, load, &Monitor::default());
     let list_watch = ListWatch {
         member: member.clone(),
         query: "/api/v1/pods?".into(),
@@ -336,7 +336,7 @@ async fn watches_that_all_end_at_once_are_paced_and_then_a_failure() {
 }
 
 #[test]
-fn a_feed_stays_away_for_as_long_as_it_is_asked_to_within_a_bound() {
+fn a_list_watch_stays_away_for_as_long_as_it_is_asked_to_within_a_bound() {
     let busy = |seconds| {
         ApiError::from_response(429, b"").with_retry_after(Some(Duration::from_secs(seconds)))
     };

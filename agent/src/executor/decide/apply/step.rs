@@ -194,7 +194,7 @@ fn replace_hook(situation: &Situation<'_>, examination: &Examination) -> Step {
 }
 
 /// For a hook that has done its part, and that its delete policy does not leave in place.
-fn spent_hook(situation: &Situation<'_>) -> Option<Step> {
+fn finished_hook(situation: &Situation<'_>) -> Option<Step> {
     let Situation { target, run, .. } = *situation;
     let (Some(hook), Role::Hook { phase_end, .. }) = (target.hook, target.role) else {
         return None;
@@ -271,7 +271,7 @@ fn step_unless_held(situation: &Situation<'_>) -> Step {
     } = *situation;
     let policy = target.settings.policy;
     let only_reports = policy.drift == Some(Drift::Report);
-    if let Some(step) = spent_hook(situation).or_else(|| job_that_has_run(situation)) {
+    if let Some(step) = finished_hook(situation).or_else(|| job_that_has_run(situation)) {
         return step;
     }
     let (live, stamp, ownership, examination) = match &situation.presence {

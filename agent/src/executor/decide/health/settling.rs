@@ -207,8 +207,8 @@ impl Settling {
         })
     }
 
-    pub(crate) fn learn(&mut self, evidence: PodCheck, asked: Instant, now: Instant) {
-        let problem = match evidence {
+    pub(crate) fn learn(&mut self, pod_check: PodCheck, asked: Instant, now: Instant) {
+        let problem = match pod_check {
             PodCheck::Unavailable(error) => Some(Finding::progressing(
                 "Settling",
                 format!("its pods cannot be read: {error}"),
@@ -289,9 +289,9 @@ mod tests {
         PodCheck::Seen(crashes)
     }
 
-    /// The seconds until it settles, if each read of its pods finds what `evidence` gives for that
+    /// The seconds until it settles, if each read of its pods finds what `pod_check` gives for that
     /// second.
-    fn settles_after(had_settled: bool, evidence: impl Fn(u64) -> PodCheck) -> Option<u64> {
+    fn settles_after(had_settled: bool, pod_check: impl Fn(u64) -> PodCheck) -> Option<u64> {
         let start = Instant::now();
         let mut settling = Settling::new(
             start,
@@ -309,7 +309,7 @@ mod tests {
                 return Some(elapsed);
             };
             elapsed = (at - start).as_secs();
-            settling.learn(evidence(elapsed), at, at);
+            settling.learn(pod_check(elapsed), at, at);
         }
         None
     }

@@ -28,7 +28,7 @@ fn last_at(event: &Value) -> &str {
     text(&event["lastTimestamp"])
 }
 
-/// The trouble that the newest troubled pod's status shows.
+/// The problem that the newest of the pods with a problem shows in its status.
 pub(crate) fn in_pods(workload: &Value, pods: &[Value]) -> Option<Finding> {
     let with_problems = pods.iter().filter_map(|pod| Some((pod, pod_problem(pod)?)));
     let (pod, Explanation { reason, message }) =
@@ -194,13 +194,13 @@ mod tests {
             !is_abandoned(&set, &of("db-1", "bad", "False"), false),
             "it may be starting"
         );
-        for spared in [
+        for kept in [
             of("db-0", "bad", "False"),
             of("db-1", "bad", "True"),
             of("db-1", "old", "False"),
             of("db-1", "new", "False"),
         ] {
-            assert!(!is_abandoned(&set, &spared, true), "{spared}");
+            assert!(!is_abandoned(&set, &kept, true), "{kept}");
         }
     }
 

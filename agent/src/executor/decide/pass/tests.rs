@@ -60,7 +60,7 @@ async fn discover() -> Vec<Arc<Resource>> {
         resources.push(loop {
             match discovery.lookup(api_version, kind, since, &answered) {
                 Lookup::Served(resource) => break resource,
-                Lookup::Asking => answered.notified().await,
+                Lookup::Pending => answered.notified().await,
                 _ => panic!("{kind} is not served"),
             }
         });

@@ -52,7 +52,7 @@ fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
     }
 }
 
-/// Gives each target its part and its wave. A hook that runs both before and after the ordinary
+/// Gives each target its role and its wave. A hook that runs both before and after the ordinary
 /// objects is placed before them, and after them once `is_late`. Returns the wave after which it is
 /// late, if there is such a hook.
 pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool) -> Option<Wave> {

@@ -1,4 +1,4 @@
-//! What a Work's task remembers of one object between passs. None of it is saved.
+//! What a Work's task remembers of one object between pass. None of it is saved.
 
 use std::{sync::Arc, time::Duration};
 

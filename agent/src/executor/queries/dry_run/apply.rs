@@ -9,7 +9,7 @@ use towline_common::model::{
 use towline_proto::v1::{Drift, Prospect};
 
 use super::{
-    DryRunner, Version,
+    Previewer, Version,
     prospect::{
         describe_drift, prerequisite, prospect_for, refused, with_content, without_bookkeeping,
     },
@@ -47,7 +47,7 @@ struct ObjectPreview<'a> {
     sequence: u64,
 }
 
-impl DryRunner<'_> {
+impl Previewer<'_> {
     /// None if the object would stay as it is. `pending` objects are yet to be applied, and come
     /// before this one.
     pub(super) async fn preview_apply(

@@ -78,7 +78,7 @@ pub(super) enum Version {
 }
 
 /// One dry run of one directive.
-pub(super) struct DryRunner<'a> {
+pub(super) struct Previewer<'a> {
     pub(super) executor: &'a Executor,
     pub(super) member: Member,
     pub(super) owner: Owner,
@@ -99,11 +99,11 @@ pub(super) struct DryRunner<'a> {
 }
 
 pub(super) async fn run(executor: &Executor, query: DryRun) -> Result<Vec<Prospect>, DryRunError> {
-    let runner = DryRunner::new(executor, query).await?;
+    let previewer = Previewer::new(executor, query).await?;
     let mut prospects = Prospects::default();
-    if let Some(plan) = &runner.plan {
+    if let Some(plan) = &previewer.plan {
         // Objects that are not yet as later ones need them.
-        let mut pending: Vec<ObjectId> = runner.wanted.keys().cloned().collect();
+        let mut pending: Vec<ObjectId> = previewer.wanted.keys().cloned().collect();
         let groups: Vec<_> = plan.groups().collect();
         for batch in groups
             .into_iter()
@@ -112,7 +112,7 @@ pub(super) async fn run(executor: &Executor, query: DryRun) -> Result<Vec<Prospe
         {
             let asking: Vec<_> = batch
                 .iter()
-                .map(|index| runner.preview_apply(plan, *index, &pending))
+                .map(|index| previewer.preview_apply(plan, *index, &pending))
                 .collect();
             for (index, prospect) in batch.iter().zip(join_all(asking).await) {
                 let is_written = |prospect: &Prospect| {
@@ -125,7 +125,7 @@ pub(super) async fn run(executor: &Executor, query: DryRun) -> Result<Vec<Prospe
             }
         }
     }
-    prospects.all.extend(runner.preview_prune().await);
+    prospects.all.extend(previewer.preview_prune().await);
     Ok(prospects.all)
 }
 
@@ -151,7 +151,7 @@ impl Prospects {
     }
 }
 
-impl<'a> DryRunner<'a> {
+impl<'a> Previewer<'a> {
     async fn new(executor: &'a Executor, query: DryRun) -> Result<Self, DryRunError> {
         let directive = Directive::decode(query.directive)?;
         let terms = RemovalTerms::of(&directive)?;
@@ -195,7 +195,7 @@ impl<'a> DryRunner<'a> {
             .as_ref()
             .filter(|it| it.delivery == delivery)
             .map_or(FIRST_WAVE, |it| it.wave);
-        let mut runner = Self {
+        let mut previewer = Self {
             wave,
             executor,
             member: executor.context.secrets.member.impersonating(account),
@@ -209,16 +209,16 @@ impl<'a> DryRunner<'a> {
             wanted: by_id(&query.wanted),
             since: Instant::now(),
         };
-        if let Some(plan) = runner.plan.clone() {
+        if let Some(plan) = previewer.plan.clone() {
             let kind = match delivery.kind {
                 DeliveryKind::Unknown if plan.has_hooks => {
-                    runner.find_delivery(&plan, delivery).await
+                    previewer.find_delivery(&plan, delivery).await
                 }
                 kind => kind,
             };
-            runner.plan = Some(plan.fitted(Delivery { kind, ..delivery }, wave, &[]));
+            previewer.plan = Some(plan.fitted(Delivery { kind, ..delivery }, wave, &[]));
         }
-        Ok(runner)
+        Ok(previewer)
     }
 
     async fn find_delivery(&self, plan: &ApplyPlan, delivery: Delivery) -> DeliveryKind {
@@ -323,7 +323,7 @@ impl<'a> DryRunner<'a> {
             };
             match lookup {
                 Lookup::Served(resource) => break resource,
-                Lookup::Asking => answered.notified().await,
+                Lookup::Pending => answered.notified().await,
                 Lookup::NotServed(_) => return Ok(None),
                 Lookup::Unavailable(error, _) => return Err(error),
             }

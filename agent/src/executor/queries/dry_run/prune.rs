@@ -14,7 +14,7 @@ use towline_common::model::{
 use towline_proto::v1::Prospect;
 
 use super::{
-    DryRunner, IN_FLIGHT, Version,
+    IN_FLIGHT, Previewer, Version,
     prospect::{prospect_for, refused},
 };
 use crate::{
@@ -58,7 +58,7 @@ pub(super) async fn try_deleting(
         .map(drop)
 }
 
-impl DryRunner<'_> {
+impl Previewer<'_> {
     pub(super) async fn preview_prune(&self) -> Vec<Prospect> {
         let rules = self
             .terms

@@ -69,7 +69,7 @@ fn health(kind: &str, object: &Value) -> Finding {
     assess(&id(kind), object, true, None).0
 }
 
-fn verdict(finding: &Finding) -> String {
+fn state_and_reason(finding: &Finding) -> String {
     format!("{}/{}", finding.state.as_str(), finding.reason)
 }
 
@@ -78,11 +78,11 @@ pub(crate) fn check_all(all: &[Examples]) {
     for Examples { kind, examples } in all {
         for example in examples {
             let finding = health(kind, &example.object());
-            if example.is != verdict(&finding) && example.is != finding.state.as_str() {
+            if example.is != state_and_reason(&finding) && example.is != finding.state.as_str() {
                 wrong.push(format!(
                     "{kind} {} is {}, not {}",
                     example.object(),
-                    verdict(&finding),
+                    state_and_reason(&finding),
                     example.is
                 ));
             }
@@ -110,7 +110,7 @@ fn only_a_suspension_by_the_manifest_lets_the_work_go_on() {
         )];
         let metadata = json!({"generation": 2, "managedFields": managers});
         let object = json!({"metadata": metadata, "spec": {"suspend": true}, "status": {"observedGeneration": -1}});
-        verdict(&health("helm.toolkit.fluxcd.io/HelmRelease", &object))
+        state_and_reason(&health("helm.toolkit.fluxcd.io/HelmRelease", &object))
     };
     assert_eq!(suspended_by(FIELD_MANAGER, "Apply"), "Healthy/Suspended");
     assert_eq!(suspended_by("flux", "Update"), "Progressing/Suspended");
@@ -122,7 +122,7 @@ fn a_status_that_nobody_wrote_is_no_evidence() {
         let managers = [entry(FIELD_MANAGER, "Apply", json!({"f:spec": {}})), other];
         let object =
             json!({"metadata": {"managedFields": managers}, "status": {"phase": "Active"}});
-        verdict(&health("example.test/Widget", &object))
+        state_and_reason(&health("example.test/Widget", &object))
     };
     assert_eq!(
         with(entry("kubectl-label", "Update", json!({"f:metadata": {}}))),

@@ -277,7 +277,7 @@ impl Applier<'_> {
     /// `before` is the active revision as the pass found it.
     fn record_progress(&mut self, before: &Active, waves: &Waves, may_start: bool) {
         let wave = waves.end(self.plan);
-        // A step forward may make hooks that have been decided spent, or due a second time.
+        // A step forward may finish hooks that were already decided, or make them due again.
         let must_look_again = self.plan.has_hooks && wave != before.wave;
         if must_look_again {
             self.pass.is_transient = true;

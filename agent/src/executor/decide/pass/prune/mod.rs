@@ -260,7 +260,7 @@ impl Pruner<'_> {
 pub(crate) struct OtherWorks {
     pub(crate) new_owner: Option<Name>,
     /// The object is a Namespace or a CRD, and some Work names an object in it.
-    pub(crate) name_its_contents: bool,
+    pub(crate) names_object_inside: bool,
 }
 
 /// Whether the object is deleted, kept or handed over.
@@ -275,7 +275,7 @@ pub(crate) fn disposition(
     let context = RemovalContext {
         heir: new_owner.or_else(|| scope.terms.heir(real_id)),
         is_part_of_agent: is_part_of_agent(real_id, &scope.owner.agent),
-        holds_others: candidate.holds_kept || others.name_its_contents,
+        holds_others: candidate.holds_kept || others.names_object_inside,
     };
     let deletion = scope
         .terms
