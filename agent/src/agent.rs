@@ -33,6 +33,7 @@ use crate::{
     own_state::OwnState,
     reports::Reports,
     tunnel::Tunnel,
+    work::BatchKind,
 };
 
 /// What a replica keeps whether it leads or stands by.
@@ -296,9 +297,9 @@ impl SessionHandler for Controllers<'_> {
             .unwrap_or_default()
     }
 
-    fn announce(&self, directives: Vec<Directive>, is_first: bool) {
+    fn announce(&self, directives: Vec<Directive>, kind: BatchKind) {
         if let Some(executor) = self.executor {
-            executor.announce(directives, is_first);
+            executor.announce(directives, kind);
         }
     }
 

@@ -203,7 +203,7 @@ mod tests {
     }
 
     fn set(reports: &Reports, name: &str, sequence: u64) {
-        let report = key(name).report(sequence, AssignmentStatus::default(), false);
+        let report = key(name).report(sequence, AssignmentStatus::default());
         reports.set_work(&key(name), &report);
     }
 
@@ -278,7 +278,7 @@ mod tests {
             reason: "x".repeat(TARGET_MESSAGE_BYTES),
             ..Default::default()
         };
-        reports.set_work(&key("a"), &key("a").report(1, large, false));
+        reports.set_work(&key("a"), &key("a").report(1, large));
         set(&reports, "b", 1);
         assert_eq!(take_works(&reports), ["a@1"]);
         set(&reports, "a", 2);

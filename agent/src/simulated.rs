@@ -27,7 +27,7 @@ use crate::{
     metrics::Metrics,
     options::Options,
     reports::Reports,
-    work::WorkKey,
+    work::{BatchKind, WorkKey},
 };
 
 /// A handle on one simulated agent.
@@ -234,8 +234,12 @@ impl State {
             state,
             ..Default::default()
         };
-        self.reports
-            .set_work(&key, &key.report(sequence, status, tombstone.is_some()));
+        let report = if tombstone.is_some() {
+            key.removal_report(sequence, status)
+        } else {
+            key.report(sequence, status)
+        };
+        self.reports.set_work(&key, &report);
         self.works.lock().insert(
             key,
             Held {
@@ -261,9 +265,9 @@ impl SessionHandler for State {
             .collect()
     }
 
-    fn announce(&self, directives: Vec<v1::Directive>, is_first: bool) {
+    fn announce(&self, directives: Vec<v1::Directive>, kind: BatchKind) {
         let mut incoming = self.incoming.lock();
-        if is_first {
+        if kind == BatchKind::First {
             incoming.clear();
         }
         for directive in directives {

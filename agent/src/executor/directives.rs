@@ -13,7 +13,10 @@ use super::{
     },
     registry::{Incoming, Registry, WorkEntry},
 };
-use crate::{reports::receiving, work::WorkKey};
+use crate::{
+    reports::receiving,
+    work::{BatchKind, WorkKey},
+};
 
 /// Up to here a bundle is unpacked on the spot, as handing it to another thread would take longer.
 const SMALL_BUNDLE_BYTES: usize = 4 << 10;
@@ -39,9 +42,9 @@ impl Executor {
             .collect()
     }
 
-    /// Takes a whole batch of directives. The first of a session holds all that differs from the
-    /// hello.
-    pub(crate) fn announce(self: &Arc<Self>, directives: Vec<Directive>, is_first: bool) {
+    /// Takes a whole batch of directives.
+    pub(crate) fn announce(self: &Arc<Self>, directives: Vec<Directive>, kind: BatchKind) {
+        let is_first = kind == BatchKind::First;
         let registry = &mut *self.registry.lock();
         registry.batches += 1;
         let mut keyed = Vec::new();

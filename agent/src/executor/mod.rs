@@ -16,8 +16,7 @@ mod saved;
 mod testing;
 mod watches;
 
-pub use self::saved::load::NewerFormat;
-pub(crate) use self::saved::load::Saved;
+pub(crate) use self::saved::load::{NewerFormat, Saved};
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

@@ -7,7 +7,7 @@ use tonic::transport::Channel;
 use towline_common::runtime::net::{Address, Dialer};
 use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 
-use crate::{identity::Identity, member::ApiError};
+use crate::{identity::Identity, member::ApiError, work::BatchKind};
 
 /// The connection of one session.
 pub(crate) struct Connection {
@@ -28,8 +28,8 @@ pub(crate) trait IdentityStore: Sync {
 pub(crate) trait SessionHandler: Sync {
     /// The Works that the agent has, for the hello.
     fn held(&self) -> Vec<HeldWork>;
-    /// A whole batch. The first of a session holds all that differs from the hello.
-    fn announce(&self, directives: Vec<Directive>, is_first: bool);
+    /// A whole batch.
+    fn announce(&self, directives: Vec<Directive>, kind: BatchKind);
     /// A piece of the bundle of a directive that has been announced.
     fn receive(&self, chunk: Chunk);
     /// The broker has stored these reports of tombstones that were carried out.

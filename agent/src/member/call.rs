@@ -19,6 +19,13 @@ pub(crate) struct Call {
     pub(super) is_dry_run: bool,
 }
 
+/// What a server-side apply does about a field that another manager holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnConflict {
+    Force,
+    Fail,
+}
+
 /// Makes text safe in a path segment or a query value.
 pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
     const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -80,19 +87,20 @@ impl Call {
 
     /// A server-side apply that takes the fields from any other manager.
     pub(crate) fn apply(path: &str, object: &impl Serialize) -> Self {
-        Self::apply_as(FIELD_MANAGER, true, path, object)
+        Self::apply_as(FIELD_MANAGER, OnConflict::Force, path, object)
     }
 
     pub(crate) fn apply_unforced(path: &str, object: &impl Serialize) -> Self {
-        Self::apply_as(FIELD_MANAGER, false, path, object)
+        Self::apply_as(FIELD_MANAGER, OnConflict::Fail, path, object)
     }
 
     pub(crate) fn apply_as(
         manager: &str,
-        is_forced: bool,
+        on_conflict: OnConflict,
         path: &str,
         object: &impl Serialize,
     ) -> Self {
+        let is_forced = on_conflict == OnConflict::Force;
         let path = format!(
             "{path}?fieldManager={}&force={is_forced}&fieldValidation=Strict",
             escape(manager)

@@ -10,7 +10,7 @@ pub(crate) mod secrets;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-pub(crate) use call::{Call, escape};
+pub(crate) use call::{Call, OnConflict, escape};
 pub(crate) use discovery::{Discovery, Lookup, Resource};
 pub(crate) use error::ApiError;
 use http::{Method, header};

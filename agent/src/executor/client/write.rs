@@ -31,7 +31,7 @@ use crate::{
         plan::Target,
         prune::shortage::{Shortage, without_allocations_of},
     },
-    member::{ApiError, Call},
+    member::{ApiError, Call, OnConflict},
 };
 
 /// An apply with a version that no object has creates an absent object, and conflicts with a
@@ -467,10 +467,13 @@ impl Writer<'_> {
     pub(crate) async fn label(&self, manifest: &Value, live: &Live) -> Result<Arc<Live>, ApiError> {
         let mut body = namespaces::marks_of(manifest);
         body["metadata"]["uid"] = Value::from(&*live.uid);
-        let is_forced = self.target.settings.policy.update != Some(Update::ApplyUnforced);
+        let on_conflict = match self.target.settings.policy.update {
+            Some(Update::ApplyUnforced) => OnConflict::Fail,
+            _ => OnConflict::Force,
+        };
         self.send(Call::apply_as(
             &namespaces::manager(&self.client.owner.work),
-            is_forced,
+            on_conflict,
             &self.path(),
             &body,
         ))

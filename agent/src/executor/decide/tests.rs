@@ -16,7 +16,7 @@ use super::{
     health::assess,
     object::{
         fields::{Managers, pointer},
-        finding::Finding,
+        finding::{Finding, Sensitivity},
         live::{Live, Stamp},
         ownership::{Owner, OwnerIntent, Ownership, marks},
     },
@@ -241,7 +241,8 @@ fn a_refusal_of_an_object_that_was_rendered_with_secrets_keeps_the_field_and_not
     let answer =
         json!({"message": "spec.key: Invalid value: hunter2", "details": {"causes": causes}});
     let error = ApiError::from_response(422, answer.to_string().as_bytes());
-    let message = Finding::of_refusal(&error, &target.id, target.holds_secrets).message;
+    let sensitivity = Sensitivity::secret_if(target.holds_secrets);
+    let message = Finding::of_refusal(&error, &target.id, sensitivity).message;
     assert!(
         message.contains("spec.key") && !message.contains("hunter2"),
         "{message}"

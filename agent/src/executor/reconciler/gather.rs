@@ -97,7 +97,7 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         &mut self,
         plan: &ApplyPlan,
         desired: &'w Desired,
-        must_save: u64,
+        version_to_save: u64,
     ) -> ApplySnapshot<'w> {
         let mut snapshot = ApplySnapshot {
             owner: &self.work.owner,
@@ -132,7 +132,7 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         }
         snapshot.sources = std::mem::take(&mut self.sources);
         self.work.with_entry(|entry| {
-            snapshot.is_revision_saved = entry.saved >= must_save;
+            snapshot.is_revision_saved = entry.saved >= version_to_save;
             if entry.saved >= entry.version {
                 snapshot.saved_progress = Some(entry.progress.clone());
             }
@@ -247,7 +247,7 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         )
     }
 
-    pub(super) fn preconditions(&self, must_save: u64) -> Preconditions {
+    pub(super) fn preconditions(&self, version_to_save: u64) -> Preconditions {
         if self.state.progress.prune_candidates.is_empty() {
             return Preconditions::default();
         }
@@ -259,7 +259,7 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         let mut preconditions = Preconditions {
             has_synced: registry.batches > 0,
             is_batch_received: !registry.is_receiving_batch_of(key, entry),
-            is_saved: entry.saved >= must_save,
+            is_saved: entry.saved >= version_to_save,
             leaving_dependent: None,
         };
         // This walks the other Works, and matters only once the rest holds.

@@ -47,7 +47,7 @@ pub(super) struct Reconciler {
     requests: RequestQueue,
     throttle: ReportThrottle,
     /// The registry's version of this Work that must be saved before anything is deleted.
-    must_save: u64,
+    version_to_save: u64,
     /// Of the last pass, while it has requests queued.
     span: Span,
 }
@@ -105,7 +105,7 @@ impl Reconciler {
             subscriptions: Subscriptions::new(),
             requests: RequestQueue::default(),
             throttle: ReportThrottle::default(),
-            must_save: entry.version,
+            version_to_save: entry.version,
             span: Span::none(),
         }
     }

@@ -109,24 +109,24 @@ impl Reconciler {
         tracked.attempts += 1;
         match result {
             ActionResult::Pods(finding) => back_off(
-                &mut tracked.retry_state_mut().pods,
+                &mut tracked.extra_state_mut().pods,
                 finding,
                 CHECK_PODS_BACKOFF,
             ),
             ActionResult::ExpectedWait(finding) => back_off(
-                &mut tracked.retry_state_mut().expected_wait,
+                &mut tracked.extra_state_mut().expected_wait,
                 finding,
                 CHECK_WAIT_BACKOFF,
             ),
             ActionResult::Crashes(check, began) => {
-                if let Some(settling) = &mut tracked.retry_state_mut().settling {
+                if let Some(settling) = &mut tracked.extra_state_mut().settling {
                     settling.learn(check, began, Instant::now());
                 }
             }
             ActionResult::Autoscaler(answer) => tracked.learn_autoscaler(answer, Instant::now()),
             ActionResult::Outcome(outcome) => self.note_job_outcome(request, outcome),
             ActionResult::HookDeleted => {
-                tracked.update_retry_state(|state| {
+                tracked.update_extra_state(|state| {
                     state.read = None;
                     state.problem = None;
                 });
@@ -152,9 +152,9 @@ impl Reconciler {
         let tracked = &mut self.state.objects[index];
         let broker = &self.work.owner.broker;
         if live.is_some_and(|live| endpoint.watch_of(live, broker).is_some()) {
-            tracked.update_retry_state(|state| state.read = None);
+            tracked.update_extra_state(|state| state.read = None);
         } else {
-            back_off(&mut tracked.retry_state_mut().read, live.cloned(), backoff);
+            back_off(&mut tracked.extra_state_mut().read, live.cloned(), backoff);
         }
     }
 
@@ -177,7 +177,7 @@ impl Reconciler {
         }
         // A "no" was for this write only: an autoscaler may have come by the next.
         if !tracked.is_autoscaled() && !examination.is_scaled {
-            tracked.update_retry_state(|state| state.autoscaler = None);
+            tracked.update_extra_state(|state| state.autoscaler = None);
         }
         if let Some(manager) = &request.changed_by {
             self.work.executor.context.repairs.inc();
@@ -195,20 +195,20 @@ impl Reconciler {
         if tracked.attempts > FREE_ATTEMPTS {
             let problem =
                 Finding::progressing("Retrying", "it changes faster than it can be applied");
-            back_off(&mut tracked.retry_state_mut().problem, problem, backoff);
+            back_off(&mut tracked.extra_state_mut().problem, problem, backoff);
         } else {
-            tracked.update_retry_state(|state| state.problem = None);
+            tracked.update_extra_state(|state| state.problem = None);
         }
     }
 
     fn note_job_outcome(&mut self, request: &ApplyRequest, outcome: Option<Outcome>) {
-        let retry_state = self.state.objects[request.index].retry_state_mut();
+        let extra_state = self.state.objects[request.index].extra_state_mut();
         let Some(outcome) = outcome else {
-            back_off(&mut retry_state.events, (), CHECK_EVENTS_BACKOFF);
+            back_off(&mut extra_state.events, (), CHECK_EVENTS_BACKOFF);
             return;
         };
-        retry_state.events = None;
-        retry_state.read = None;
+        extra_state.events = None;
+        extra_state.read = None;
         let target = request.target();
         let started = self.state.progress.runs.by_hash.get(&*target.hash);
         let run = started.map(|run| Run {
@@ -224,7 +224,7 @@ impl Reconciler {
     fn handle_failure(&mut self, request: &ApplyRequest, mut problem: Finding) {
         let target = request.target();
         let backoff = self.retry_backoff();
-        let last = &mut self.state.objects[request.index].retry_state_mut().problem;
+        let last = &mut self.state.objects[request.index].extra_state_mut().problem;
         let failures = last.as_ref().map_or(0, |last| last.attempts);
         if problem.is(Cause::Invalid)
             && failures < SCHEMA_RETRIES
@@ -294,7 +294,7 @@ impl Reconciler {
 /// The first few repairs of a series go out at once, and the rest ever later.
 fn count_repair(tracked: &mut TrackedObject, manager: String, backoff: Backoff) {
     let now = Instant::now();
-    let repairs = &mut tracked.retry_state_mut().repairs;
+    let repairs = &mut tracked.extra_state_mut().repairs;
     let attempts = match repairs {
         Some(last) if now < last.retry_at + REPAIR_SERIES_TIMEOUT => {
             last.attempts.saturating_add(1)

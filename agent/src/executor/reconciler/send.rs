@@ -22,7 +22,11 @@ use crate::{
         },
         decide::{
             apply::step::Action,
-            object::{finding::Finding, live::Live, ownership::Owner},
+            object::{
+                finding::{Finding, Sensitivity},
+                live::Live,
+                ownership::Owner,
+            },
             pass::request::ApplyRequest,
             state::desired::Desired,
         },
@@ -139,7 +143,8 @@ impl RequestTask {
             }
             Err(error) => {
                 let holds_secrets = target.holds_secrets || live.is_some_and(Live::holds_secrets);
-                Err(Finding::of_refusal(&error, &target.id, holds_secrets))
+                let sensitivity = Sensitivity::secret_if(holds_secrets);
+                Err(Finding::of_refusal(&error, &target.id, sensitivity))
             }
         }
     }
@@ -169,9 +174,10 @@ impl RequestTask {
             }
             Err(error) => {
                 let holds_secrets = removal.live.as_deref().is_none_or(Live::holds_secrets);
+                let sensitivity = Sensitivity::secret_if(holds_secrets);
                 Err(Finding {
                     state: ObjectState::Deleting,
-                    ..Finding::of_refusal(&error, &removal.id, holds_secrets)
+                    ..Finding::of_refusal(&error, &removal.id, sensitivity)
                 })
             }
         }

@@ -86,7 +86,7 @@ impl Reconciler {
     /// Nothing is deleted until the progress, as it is now, has been saved.
     fn require_save(&mut self) {
         if let Some(version) = self.work.publish(&self.state.progress) {
-            self.must_save = version;
+            self.version_to_save = version;
         }
     }
 
@@ -97,7 +97,7 @@ impl Reconciler {
         };
         let mut gatherer =
             gather::Gatherer::new(&self.work, &self.state, &mut self.subscriptions, pass);
-        let snapshot = gatherer.apply_snapshot(&plan, &self.desired, self.must_save);
+        let snapshot = gatherer.apply_snapshot(&plan, &self.desired, self.version_to_save);
         let endpoints = gatherer.into_endpoints();
         let decision = decide_apply(&snapshot, &mut self.state, pass);
         if decision.must_save {
@@ -121,7 +121,7 @@ impl Reconciler {
 
     /// The agent's budget for reads that only add to a status is spent.
     fn postpone_pod_check(&mut self, index: usize, pass: &mut Pass) {
-        if let Some(check) = &mut self.state.objects[index].retry_state_mut().pods {
+        if let Some(check) = &mut self.state.objects[index].extra_state_mut().pods {
             check.retry_at = pass.now + CHECK_PODS_BACKOFF.half_jitter(check.attempts + 3);
             pass.requeue(check.retry_at);
         }
@@ -168,7 +168,7 @@ impl Reconciler {
             candidates,
             // In this order: until the other Works of its batch are here, nothing can be said of
             // new owners.
-            preconditions: gatherer.preconditions(self.must_save),
+            preconditions: gatherer.preconditions(self.version_to_save),
             new_owners: gatherer.new_owners(),
         };
         let endpoints = gatherer.into_endpoints();
@@ -229,7 +229,11 @@ impl Reconciler {
         let is_sent = self.throttle.admit(sequence, &status, pass);
         let answered = refused.unwrap_or(desired).directive.sequence;
         let key = &self.work.owner.work;
-        let report = key.report(answered, status, is_removed);
+        let report = if is_removed {
+            key.removal_report(answered, status)
+        } else {
+            key.report(answered, status)
+        };
         let executor = &self.work.executor;
         // Under the registry's lock, so that no report outlives its Work.
         self.work.with_entry(|entry| {

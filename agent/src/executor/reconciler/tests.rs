@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::executor::testing::{TestAgent, config_map, config_map_path, until};
+use crate::{
+    executor::testing::{TestAgent, config_map, config_map_path, until},
+    work::BatchKind,
+};
 
 fn writes(name: &str) -> String {
     format!("PATCH {}", config_map_path(name))
@@ -124,7 +127,10 @@ async fn a_restarted_agent_deletes_nothing_until_it_has_heard_from_the_broker() 
     agent.reported("web", 2, "WaitingForBroker").await;
     assert!(agent.server.get(&config_map_path("a")).is_some());
 
-    agent.running.executor().announce(Vec::new(), true);
+    agent
+        .running
+        .executor()
+        .announce(Vec::new(), BatchKind::First);
     assert!(agent.reported("web", 2, "Healthy").await.removed);
     assert!(agent.server.get(&config_map_path("a")).is_none());
 }

@@ -166,7 +166,7 @@ struct SavedCandidate {
     #[prost(uint64, tag = "10")]
     wanted_at: u64,
     #[prost(uint32, optional, tag = "11")]
-    last_healthy_revision: Option<u32>,
+    last_lasting_revision: Option<u32>,
     #[prost(message, repeated, tag = "12")]
     users: Vec<UsingWorkload>,
 }
@@ -260,7 +260,7 @@ impl SavedWork {
                     holds_kept: candidate.holds_kept,
                     mark: candidate.mark.map(|mark| mark.to_string()),
                     wanted_at: candidate.wanted_at,
-                    last_healthy_revision: candidate.last_healthy_revision,
+                    last_lasting_revision: candidate.last_lasting_revision,
                     users: candidate.users.iter().map(UsingWorkload::new).collect(),
                 });
         let runs = progress.runs.by_hash.iter().map(|(hash, run)| JobRun {
@@ -461,7 +461,7 @@ impl SavedCandidate {
                 .collect(),
             mark: self.mark.and_then(|mark| mark.parse().ok()),
             wanted_at: self.wanted_at,
-            last_healthy_revision: self.last_healthy_revision,
+            last_lasting_revision: self.last_lasting_revision,
         };
         (Arc::new(id), candidate)
     }

@@ -20,6 +20,7 @@ use crate::{
     member::{Member, secrets::Secrets},
     options::LoadOptions,
     reports::Reports,
+    work::BatchKind,
 };
 
 /// How the requests start that save the Works.
@@ -143,7 +144,10 @@ impl TestAgent {
     pub(super) fn send(&self, work: &str, revision: u32, manifests: &[Value]) {
         let packed = pack(spec_of(manifests));
         let executor = self.running.executor();
-        executor.announce(vec![directive(work, revision, Some(&packed))], false);
+        executor.announce(
+            vec![directive(work, revision, Some(&packed))],
+            BatchKind::Later,
+        );
         executor.receive(Chunk {
             workspace: "team".into(),
             name: work.into(),
@@ -156,7 +160,7 @@ impl TestAgent {
     pub(super) fn send_tombstone(&self, work: &str, revision: u32) {
         self.running
             .executor()
-            .announce(vec![directive(work, revision, None)], false);
+            .announce(vec![directive(work, revision, None)], BatchKind::Later);
     }
 
     /// Sends a revision, and waits until it is Healthy.

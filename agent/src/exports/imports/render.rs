@@ -50,14 +50,15 @@ fn ports(ports: &[ServicePort]) -> Value {
 
 /// What a Service and a ServiceImport have in common.
 fn spec(definition: &ServiceDefinition) -> Value {
-    let affinity = json!({"clientIP": {"timeoutSeconds": definition.affinity_seconds}});
     let has_affinity = definition.affinity_seconds > 0;
+    let affinity =
+        has_affinity.then(|| json!({"clientIP": {"timeoutSeconds": definition.affinity_seconds}}));
     json!({
         "ports": ports(&definition.ports),
         "internalTrafficPolicy": non_empty(&definition.internal_traffic_policy),
         "trafficDistribution": non_empty(&definition.traffic_distribution),
         "sessionAffinity": if has_affinity { "ClientIP" } else { "None" },
-        "sessionAffinityConfig": has_affinity.then_some(affinity),
+        "sessionAffinityConfig": affinity,
     })
 }
 

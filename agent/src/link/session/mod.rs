@@ -31,6 +31,7 @@ use super::{
 use crate::{
     blockers,
     reports::{Reports, receiving},
+    work::BatchKind,
 };
 
 const HELD_PER_MESSAGE: usize = 200;
@@ -210,9 +211,13 @@ impl<'a> Session<'a> {
             batch.extend(message.directives);
             if message.directives_complete {
                 self.acknowledge(&batch).await;
-                let is_first = !*self.synced.borrow();
-                self.handler.announce(std::mem::take(&mut batch), is_first);
-                if is_first {
+                let kind = if *self.synced.borrow() {
+                    BatchKind::Later
+                } else {
+                    BatchKind::First
+                };
+                self.handler.announce(std::mem::take(&mut batch), kind);
+                if kind == BatchKind::First {
                     self.synced.send_replace(true);
                 }
             }

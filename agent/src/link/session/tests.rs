@@ -20,9 +20,12 @@ impl SessionHandler for Recorder {
         Vec::new()
     }
 
-    fn announce(&self, directives: Vec<Directive>, is_first: bool) {
+    fn announce(&self, directives: Vec<Directive>, kind: BatchKind) {
         let names: Vec<_> = directives.iter().map(|it| &*it.name).collect();
-        let batch = if is_first { "first" } else { "later" };
+        let batch = match kind {
+            BatchKind::First => "first",
+            BatchKind::Later => "later",
+        };
         self.0.lock().push(format!("{batch} {}", names.join(",")));
     }
 
@@ -186,7 +189,7 @@ async fn a_removal_is_reported_at_once_and_recorded_only_when_it_is_answered() {
     let mut broker = Broker::connected().await;
     let started = Instant::now();
     let key = WorkKey::parse("web", "a").unwrap();
-    let removal = key.report(1, AssignmentStatus::default(), true);
+    let removal = key.removal_report(1, AssignmentStatus::default());
     broker.reports.set_work(&key, &removal);
     assert_eq!(broker.requests.recv().await.unwrap().works, [removal]);
     assert_eq!(started.elapsed(), Duration::ZERO);

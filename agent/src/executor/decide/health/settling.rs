@@ -155,7 +155,7 @@ pub(crate) enum SettleReason {
 /// One unbroken stretch in which a workload is available.
 pub(crate) struct Settling {
     settle: Duration,
-    start: SettleReason,
+    reason: SettleReason,
     forgiven: i64,
     since: Instant,
     /// It has settled once a read of its pods that began at this time or later finds nothing new.
@@ -167,15 +167,15 @@ pub(crate) struct Settling {
 
 impl Settling {
     /// One that has settled before waits only for a crash that it has not been `forgiven`.
-    pub(crate) fn new(now: Instant, settle: Duration, start: SettleReason, forgiven: i64) -> Self {
-        let until = if start == SettleReason::Changed {
+    pub(crate) fn new(now: Instant, settle: Duration, reason: SettleReason, forgiven: i64) -> Self {
+        let until = if reason == SettleReason::Changed {
             now + settle
         } else {
             now
         };
         Self {
             settle,
-            start,
+            reason,
             forgiven,
             since: now,
             until,
@@ -196,7 +196,7 @@ impl Settling {
 
     pub(crate) fn finding(&self) -> Finding {
         self.problem.clone().unwrap_or_else(|| {
-            if self.start == SettleReason::Unwatched {
+            if self.reason == SettleReason::Unwatched {
                 return Finding::progressing("Checking", "its pods have not been looked at yet");
             }
             let time = count(self.settle.as_secs(), "second");
@@ -220,7 +220,7 @@ impl Settling {
                 self.allow_for(crashes, now);
                 None
             }
-            PodCheck::Forbidden if self.start == SettleReason::Unwatched => None,
+            PodCheck::Forbidden if self.reason == SettleReason::Unwatched => None,
             PodCheck::Forbidden => {
                 self.until = self.until.max(self.since + self.settle);
                 None

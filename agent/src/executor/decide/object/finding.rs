@@ -20,6 +20,24 @@ pub(crate) struct Finding {
     pub(crate) message: String,
 }
 
+/// Whether a message about an object may quote its values.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sensitivity {
+    /// It may, unless the object is of the kind Secret.
+    Plain,
+    Secret,
+}
+
+impl Sensitivity {
+    pub(crate) fn secret_if(holds_secrets: bool) -> Self {
+        if holds_secrets {
+            Self::Secret
+        } else {
+            Self::Plain
+        }
+    }
+}
+
 /// What the server says of a node port or cluster IP that another Service has.
 pub(crate) const ALLOCATED: &str = "is already allocated";
 
@@ -108,12 +126,12 @@ impl Finding {
     }
 
     pub(crate) fn of_error(error: &ApiError, id: &ObjectId) -> Self {
-        Self::of_refusal(error, id, false)
+        Self::of_refusal(error, id, Sensitivity::Plain)
     }
 
-    pub(crate) fn of_refusal(error: &ApiError, id: &ObjectId, holds_secrets: bool) -> Self {
+    pub(crate) fn of_refusal(error: &ApiError, id: &ObjectId, sensitivity: Sensitivity) -> Self {
         let cause = Cause::of(error, id);
-        let message = if holds_secrets || id.is("", "Secret") {
+        let message = if sensitivity == Sensitivity::Secret || id.is("", "Secret") {
             error.without_values()
         } else {
             concise(error)

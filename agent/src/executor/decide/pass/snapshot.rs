@@ -83,7 +83,7 @@ impl Observation {
         if self.is_conclusive(view) {
             return self.live.as_ref();
         }
-        tracked.retry_state().read.as_ref()?.value.as_ref()
+        tracked.extra_state().read.as_ref()?.value.as_ref()
     }
 }
 
@@ -163,14 +163,15 @@ impl PruneSnapshot<'_> {
     }
 }
 
-/// What must hold before a Work removes anything at all. The default lets nothing go.
+/// What must hold before a Work removes anything at all. The default lets nothing go. It
+/// stands in, whatever is true, for a Work that has no prune candidates or has been forgotten.
 #[derive(Default)]
 pub(crate) struct Preconditions {
     /// The agent has had a whole batch from the broker since it started.
     pub(crate) has_synced: bool,
     /// No Work that came with this one is still being received.
     pub(crate) is_batch_received: bool,
-    /// The member has the directive that drops the objects, and what has been marked as kept since.
+    /// The member has the directive that drops the objects, and each `holds_kept` set since.
     pub(crate) is_saved: bool,
     /// A Work that is leaving too, and depends on this one.
     pub(crate) leaving_dependent: Option<Name>,

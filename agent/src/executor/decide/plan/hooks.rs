@@ -52,10 +52,21 @@ fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
     }
 }
 
-/// Gives each target its role and its wave. A hook that runs both before and after the ordinary
-/// objects is placed before them, and after them once `is_late`. Returns the wave after which it is
-/// late, if there is such a hook.
-pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool) -> Option<Wave> {
+/// Which run is planned for a hook that runs both before and after the ordinary objects.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum HookRun {
+    Early,
+    Late,
+}
+
+/// Gives each target its role and its wave. Returns the wave after which the plan must be made
+/// again for [`HookRun::Late`], if a hook runs twice.
+pub(super) fn schedule(
+    targets: &mut [Target],
+    delivery: Delivery,
+    hook_run: HookRun,
+) -> Option<Wave> {
+    let is_late = hook_run == HookRun::Late;
     let mut phased: BTreeMap<i32, Vec<usize>> = BTreeMap::new();
     let mut has_second_phase = false;
     let mut lowest = 0;
@@ -121,7 +132,10 @@ pub(super) fn schedule(targets: &mut [Target], delivery: Delivery, is_late: bool
     for target in targets {
         let stays = target.settings.wave.is_some()
             || target.hook.is_some_and(|hook| hook.tool == Tool::ArgoCd);
-        if let (Role::Hook { phase_end, .. }, Some(last), true) = (&mut target.role, last, stays) {
+        if stays
+            && let Some(last) = last
+            && let Role::Hook { phase_end, .. } = &mut target.role
+        {
             *phase_end = last;
         }
     }

@@ -27,7 +27,7 @@ use towline_proto::v1::{Bundle, HealthRule, WorkSpec};
 
 use self::{
     delivery::{Delivery, DeliveryKind},
-    hooks::Role,
+    hooks::{HookRun, Role},
     target::target,
 };
 
@@ -197,7 +197,7 @@ impl ApplyPlan {
         // The broker has checked them. Should a later one's be unreadable, the built-in checks are
         // the safe side.
         let health_rules = HealthRules::compile(health_rules).unwrap_or_default();
-        let fit = |is_late| {
+        let fit = |hook_run| {
             let mut plan = Self::clone(self);
             for target in &mut plan.targets {
                 target.apply_order =
@@ -207,13 +207,13 @@ impl ApplyPlan {
                     target.settings.health = health_rules.find(&target.id);
                 }
             }
-            plan.late_after = hooks::schedule(&mut plan.targets, delivery, is_late);
+            plan.late_after = hooks::schedule(&mut plan.targets, delivery, hook_run);
             plan.order = put_in_order(&mut plan.targets, delivery.kind);
             plan
         };
-        let early = fit(false);
+        let early = fit(HookRun::Early);
         Arc::new(if early.late_after.is_some_and(|last| wave > last) {
-            fit(true)
+            fit(HookRun::Late)
         } else {
             early
         })

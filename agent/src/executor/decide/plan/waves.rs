@@ -18,6 +18,13 @@ pub(crate) struct Waves {
     is_open_wave_done: Option<bool>,
 }
 
+/// What a pass has found of one object.
+#[derive(Clone, Copy)]
+pub(crate) struct TargetStatus {
+    pub(crate) is_applied: bool,
+    pub(crate) is_healthy: bool,
+}
+
 impl Waves {
     pub(crate) fn new(open: Wave) -> Self {
         Self {
@@ -48,12 +55,17 @@ impl Waves {
         wave <= self.open
     }
 
-    pub(crate) fn count(&mut self, target: &Target, is_applied: bool, is_healthy: bool) {
+    pub(crate) fn count(&mut self, target: &Target, status: TargetStatus) {
+        let TargetStatus {
+            is_applied,
+            is_healthy,
+        } = status;
         self.are_applied &= is_applied;
         self.are_healthy &= is_healthy;
         self.have_hooks_succeeded &= is_healthy || target.role == Role::Ordinary;
         if target.apply_order.wave == self.open {
-            *self.is_open_wave_done.get_or_insert(true) &= is_applied && is_healthy;
+            let are_others_done = self.is_open_wave_done.unwrap_or(true);
+            self.is_open_wave_done = Some(are_others_done && is_applied && is_healthy);
         }
     }
 

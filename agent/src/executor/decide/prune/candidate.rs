@@ -39,7 +39,7 @@ pub(crate) struct PruneCandidate {
     /// were written later.
     pub(crate) wanted_at: u64,
     /// It is released if a later revision than this took it over.
-    pub(crate) last_healthy_revision: Option<u32>,
+    pub(crate) last_lasting_revision: Option<u32>,
 }
 
 /// A workload whose pods need a prune candidate.
@@ -62,8 +62,8 @@ impl PruneCandidate {
         Safeguards {
             mark: self.mark.or(terms.missed_mark(id)).filter(|_| heeds_marks),
             cause: heeds_marks.then(|| terms.deletion_cause()),
-            last_healthy_revision: self
-                .last_healthy_revision
+            last_lasting_revision: self
+                .last_lasting_revision
                 .into_iter()
                 .chain(terms.taken_back_after())
                 .min(),

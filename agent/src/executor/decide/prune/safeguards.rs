@@ -12,7 +12,7 @@ pub(crate) struct Safeguards {
     /// None if a rule outranks the marks of the live object.
     pub(crate) cause: Option<DeletionCause>,
     /// It is released if a later revision than this took it over.
-    pub(crate) last_healthy_revision: Option<u32>,
+    pub(crate) last_lasting_revision: Option<u32>,
 }
 
 impl Safeguards {
@@ -31,7 +31,7 @@ impl Safeguards {
     pub(crate) fn is_provisionally_adopted(self, live: &Live) -> bool {
         live.stamp
             .as_ref()
-            .zip(self.last_healthy_revision)
-            .is_some_and(|(stamp, last_healthy_revision)| stamp.taken > last_healthy_revision)
+            .zip(self.last_lasting_revision)
+            .is_some_and(|(stamp, last_lasting_revision)| stamp.taken > last_lasting_revision)
     }
 }

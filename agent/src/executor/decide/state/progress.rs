@@ -133,7 +133,7 @@ impl Progress {
             holds_kept: false,
             users: Vec::new(),
             wanted_at: self.active.as_ref().map_or(0, |active| active.sequence),
-            last_healthy_revision: self.last_lasting_revision(terms),
+            last_lasting_revision: self.last_lasting_revision(terms),
         }
     }
 

@@ -1,4 +1,4 @@
-//! What a Work's task remembers of one object between pass. None of it is saved.
+//! What a Work's task remembers of one object between passes. None of it is saved.
 
 use std::{sync::Arc, time::Duration};
 
@@ -46,12 +46,12 @@ pub(crate) struct TrackedObject {
     /// With the version that was examined.
     examined: Option<(Box<str>, Arc<Examination>)>,
     /// Most objects need none of this.
-    retry_state: Option<Box<RetryState>>,
+    extra_state: Option<Box<ExtraState>>,
 }
 
 /// What is remembered only of an object that has failed, drifted or has to be asked about.
 #[derive(Default)]
-pub(crate) struct RetryState {
+pub(crate) struct ExtraState {
     /// The last direct read of an object that no watch shows.
     pub(crate) read: Option<Retry<Option<Arc<Live>>>>,
     /// Why the last request failed.
@@ -86,7 +86,7 @@ pub(crate) struct AutoscalerCheck {
     pub(crate) at: Instant,
 }
 
-impl RetryState {
+impl ExtraState {
     fn is_empty(&self) -> bool {
         let Self {
             read,
@@ -125,14 +125,14 @@ pub(crate) struct Retry<T> {
 impl TrackedObject {
     /// What carries over when the object's target changes from `old` to `new`.
     pub(crate) fn inherited(&self, old: &Target, new: &Target) -> Self {
-        let mut memory = Self {
+        let mut tracked = Self {
             uid: self.uid.clone(),
             written_at: self.written_at,
             is_watched_since_settled: self.is_watched_since_settled,
             is_watched_by_name: self.is_watched_by_name,
             ..Self::default()
         };
-        let mut former = self.retry_state().former.clone();
+        let mut former = self.extra_state().former.clone();
         if former.is_none() && old.hash != new.hash && !old.creates_only() && !old.is_observed() {
             former = Some(FormerManifest {
                 hash: old.hash.clone(),
@@ -140,23 +140,23 @@ impl TrackedObject {
             });
         }
         if former.is_some() {
-            memory.retry_state_mut().former = former;
+            tracked.extra_state_mut().former = former;
         }
-        memory
+        tracked
     }
 
-    /// The object has been given its manifest. If nothing else needs a `RetryState`, that room is
+    /// The object has been given its manifest. If nothing else needs an `ExtraState`, that memory is
     /// given back.
     pub(crate) fn forget_former(&mut self) {
-        self.update_retry_state(|retry_state| retry_state.former = None);
-        self.retry_state
-            .take_if(|retry_state| retry_state.is_empty());
+        self.update_extra_state(|extra_state| extra_state.former = None);
+        self.extra_state
+            .take_if(|extra_state| extra_state.is_empty());
     }
 
     /// The manifest that an object of ours was given, if that is an earlier one and is known. Its
     /// stamp may be wiped.
     pub(crate) fn former(&self, stamp: Option<&Stamp>) -> Option<Arc<str>> {
-        let former = self.retry_state().former.as_ref()?;
+        let former = self.extra_state().former.as_ref()?;
         stamp
             .is_none_or(|stamp| stamp.hash == former.hash)
             .then(|| former.manifest.clone())
@@ -166,8 +166,8 @@ impl TrackedObject {
         self.examined = None;
     }
 
-    pub(crate) fn retry_state(&self) -> &RetryState {
-        static NONE: RetryState = RetryState {
+    pub(crate) fn extra_state(&self) -> &ExtraState {
+        static NONE: ExtraState = ExtraState {
             read: None,
             problem: None,
             repairs: None,
@@ -180,33 +180,33 @@ impl TrackedObject {
             former: None,
             expected_wait: None,
         };
-        self.retry_state.as_deref().unwrap_or(&NONE)
+        self.extra_state.as_deref().unwrap_or(&NONE)
     }
 
-    pub(crate) fn retry_state_mut(&mut self) -> &mut RetryState {
-        self.retry_state.get_or_insert_default()
+    pub(crate) fn extra_state_mut(&mut self) -> &mut ExtraState {
+        self.extra_state.get_or_insert_default()
     }
 
     /// Changes what is there, without making room for what is not.
-    pub(crate) fn update_retry_state(&mut self, change: impl FnOnce(&mut RetryState)) {
-        if let Some(retry_state) = &mut self.retry_state {
-            change(retry_state);
+    pub(crate) fn update_extra_state(&mut self, change: impl FnOnce(&mut ExtraState)) {
+        if let Some(extra_state) = &mut self.extra_state {
+            change(extra_state);
         }
     }
 
     pub(crate) fn stop_settling(&mut self) {
-        self.update_retry_state(|retry_state| retry_state.settling = None);
+        self.update_extra_state(|extra_state| extra_state.settling = None);
     }
 
     pub(crate) fn is_autoscaled(&self) -> bool {
-        self.retry_state()
+        self.extra_state()
             .autoscaler
             .is_some_and(|check| check.is_autoscaled)
     }
 
     pub(crate) fn learn_autoscaler(&mut self, answer: bool, now: Instant) {
         self.examined = None;
-        self.retry_state_mut().autoscaler = Some(AutoscalerCheck {
+        self.extra_state_mut().autoscaler = Some(AutoscalerCheck {
             is_autoscaled: answer,
             at: now,
         });
@@ -223,7 +223,7 @@ impl TrackedObject {
             .take()
             .filter(|(version, _)| *version == live.version && !version.is_empty());
         if known.is_none() {
-            self.update_retry_state(|retry_state| retry_state.tolerated.forget_changed(live));
+            self.update_extra_state(|extra_state| extra_state.tolerated.forget_changed(live));
         }
         let examined = known.unwrap_or_else(|| {
             (
@@ -240,17 +240,17 @@ impl TrackedObject {
     }
 
     pub(crate) fn note_write(&mut self, tolerated: Tolerated, is_unrecorded: bool) {
-        if self.retry_state.is_some() || !tolerated.is_empty() || is_unrecorded {
-            let retry_state = self.retry_state_mut();
-            retry_state.tolerated = tolerated;
-            retry_state.is_unrecorded = is_unrecorded;
+        if self.extra_state.is_some() || !tolerated.is_empty() || is_unrecorded {
+            let extra_state = self.extra_state_mut();
+            extra_state.tolerated = tolerated;
+            extra_state.is_unrecorded = is_unrecorded;
         }
     }
 
     /// Set while the object keeps being changed back, with when that may be taken to have stopped.
     pub(crate) fn contest(&self) -> Option<(Finding, Instant)> {
         let repairs = self
-            .retry_state()
+            .extra_state()
             .repairs
             .as_ref()
             .filter(|repairs| repairs.attempts > FREE_REPAIRS)?;

@@ -27,7 +27,7 @@ use crate::{
                 step::{self, Action, Presence, Situation, Step},
             },
             object::{
-                finding::Finding,
+                finding::{Finding, Sensitivity},
                 live::Live,
                 ownership::{Ownership, marks, own_stamp},
             },
@@ -87,7 +87,7 @@ impl Previewer<'_> {
                     None => prospect_for(id, Change::Refused, message),
                 });
             }
-            Err(error) => return Some(refused(&target.id, &error, false)),
+            Err(error) => return Some(refused(&target.id, &error, Sensitivity::Plain)),
         };
         let id = client.resource.locate(&target.id);
         let preview = ObjectPreview {
@@ -100,7 +100,10 @@ impl Previewer<'_> {
         let limiter = &self.executor.limiter;
         let live = match limiter.run(Attempt::First, || preview.client.get(id)).await {
             Ok(live) => live,
-            Err(error) => return Some(refused(id, &error, target.holds_secrets)),
+            Err(error) => {
+                let sensitivity = Sensitivity::secret_if(target.holds_secrets);
+                return Some(refused(id, &error, sensitivity));
+            }
         };
         let outcome = match &live {
             None => {
@@ -130,23 +133,14 @@ impl Previewer<'_> {
         }
         let holds_secrets =
             target.holds_secrets || live.as_deref().is_some_and(Live::holds_secrets);
-        Some(
-            match self
-                .holder_for(target, &Finding::of_refusal(&error, id, holds_secrets))
-                .await
-            {
-                Some(holder) => {
-                    let message = format!("{holder} holds what it needs, and is pruned first");
-                    with_content(
-                        prospect_for(id, change, message),
-                        id,
-                        Value::Null,
-                        target.manifest(),
-                    )
-                }
-                None => refused(id, &error, holds_secrets),
-            },
-        )
+        let sensitivity = Sensitivity::secret_if(holds_secrets);
+        let refusal = Finding::of_refusal(&error, id, sensitivity);
+        let Some(holder) = self.holder_for(target, &refusal).await else {
+            return Some(refused(id, &error, sensitivity));
+        };
+        let message = format!("{holder} holds what it needs, and is pruned first");
+        let prospect = prospect_for(id, change, message);
+        Some(with_content(prospect, id, Value::Null, target.manifest()))
     }
 
     fn step(&self, target: &Target, presence: Presence<'_>, has_drifted: bool) -> Step {
@@ -205,11 +199,12 @@ impl Previewer<'_> {
             .lock()
             .other_manifests(&self.owner.work, &target.id);
         let object = live.value();
+        let has_held = false;
         namespaces::dispute(
             &desired_object(target, &object, Scaling::ByManifest),
             &object,
             &self.owner.work,
-            false,
+            has_held,
             &others,
         )
     }

@@ -107,7 +107,7 @@ pub(super) async fn run(executor: &Executor, query: DryRun) -> Result<Vec<Prospe
         let groups: Vec<_> = plan.groups().collect();
         for batch in groups
             .into_iter()
-            .flat_map(|apply_order| apply_order.chunks(IN_FLIGHT))
+            .flat_map(|group| group.chunks(IN_FLIGHT))
             .collect::<Vec<_>>()
         {
             let asking: Vec<_> = batch
@@ -240,8 +240,9 @@ impl<'a> Previewer<'a> {
                     .filter_map(|read| read.unwrap_or(Some(InstallSign::Unreadable))),
             );
         }
+        let is_rollback = false;
         delivery
-            .kind_from_signs(&signs, false)
+            .kind_from_signs(&signs, is_rollback)
             .unwrap_or(DeliveryKind::Install)
     }
 

@@ -13,7 +13,7 @@ use towline_common::model::{
 use towline_proto::v1::{Drift, Prospect};
 
 use crate::{
-    executor::decide::object::finding::{Cause, Finding},
+    executor::decide::object::finding::{Cause, Finding, Sensitivity},
     member::ApiError,
 };
 
@@ -58,10 +58,10 @@ pub(super) fn prospect_for(id: &ObjectId, change: Change, message: impl Into<Str
     }
 }
 
-pub(super) fn refused(id: &ObjectId, error: &ApiError, holds_secrets: bool) -> Prospect {
+pub(super) fn refused(id: &ObjectId, error: &ApiError, sensitivity: Sensitivity) -> Prospect {
     let Finding {
         reason, message, ..
-    } = Finding::of_refusal(error, id, holds_secrets);
+    } = Finding::of_refusal(error, id, sensitivity);
     prospect_for(id, Change::Refused, format!("{reason}: {message}"))
 }
 

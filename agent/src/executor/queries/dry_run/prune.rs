@@ -21,7 +21,11 @@ use crate::{
     executor::{
         client::ObjectClient,
         decide::{
-            object::{finding::Finding, live::Live, ownership::is_part_of_agent},
+            object::{
+                finding::{Finding, Sensitivity},
+                live::Live,
+                ownership::is_part_of_agent,
+            },
             pass::request::Attempt,
             plan::Target,
             prune::{candidate::PruneCandidate, shortage::Shortage, volume_claims::claims_left_by},
@@ -77,7 +81,7 @@ impl Previewer<'_> {
         };
         let groups = leaving.chunk_by(|a, b| a.1.apply_order == b.1.apply_order);
         for batch in groups
-            .flat_map(|apply_order| apply_order.chunks(IN_FLIGHT))
+            .flat_map(|group| group.chunks(IN_FLIGHT))
             .collect::<Vec<_>>()
         {
             let asking: Vec<_> = batch
@@ -102,11 +106,11 @@ impl Previewer<'_> {
         let mut all = self.progress.prune_candidates.clone();
         if let Some(plan) = self.active_plan() {
             for target in plan.targets.iter().filter(|target| !target.is_observed()) {
-                all.insert(
-                    target.id.clone(),
-                    self.progress
-                        .prune_candidate(plan, target, true, &self.terms),
-                );
+                let was_ours = true;
+                let candidate = self
+                    .progress
+                    .prune_candidate(plan, target, was_ours, &self.terms);
+                all.insert(target.id.clone(), candidate);
             }
         }
         let mut leaving: Vec<_> = all
@@ -209,7 +213,7 @@ impl Previewer<'_> {
             .await
         {
             Ok(client) => client?,
-            Err(error) => return Some(refused(declared, &error, false)),
+            Err(error) => return Some(refused(declared, &error, Sensitivity::Plain)),
         };
         let id = &client.resource.locate(declared);
         let live = match self
@@ -219,7 +223,7 @@ impl Previewer<'_> {
             .await
         {
             Ok(live) => live.filter(|live| self.owner.owns(id, live) && !self.still_wants(id))?,
-            Err(error) => return Some(refused(id, &error, false)),
+            Err(error) => return Some(refused(id, &error, Sensitivity::Plain)),
         };
         let around = RemovalContext {
             heir: self.new_owner(declared, id).or_else(|| self.terms.heir(id)),
@@ -252,7 +256,8 @@ impl Previewer<'_> {
         match self.executor.limiter.run(Attempt::First, delete).await {
             Ok(()) => Some(prospect_for(id, Change::Prune, "")),
             Err(error) => {
-                let mut prospect = refused(id, &error, live.holds_secrets());
+                let sensitivity = Sensitivity::secret_if(live.holds_secrets());
+                let mut prospect = refused(id, &error, sensitivity);
                 prospect.message = format!("it cannot be pruned: {}", prospect.message);
                 Some(prospect)
             }

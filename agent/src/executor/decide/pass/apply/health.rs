@@ -54,7 +54,7 @@ impl Applier<'_> {
         if examination.is_some_and(|it| it.pod_selector.is_some()) {
             finding = self.check_pods(object, &finding).unwrap_or(finding);
         } else {
-            self.state.objects[index].update_retry_state(|state| state.pods = None);
+            self.state.objects[index].update_extra_state(|state| state.pods = None);
         }
         if let Some((contest, until)) = self.state.objects[index].contest()
             && finding.state != ObjectState::Failed
@@ -99,8 +99,8 @@ impl Applier<'_> {
         if examination.has_pods {
             let settle = self.settle_time(target);
             let begin = || Box::new(Settling::new(self.pass.now, settle, reason, forgiven));
-            let retry_state = self.state.objects[index].retry_state_mut();
-            let settling = retry_state.settling.get_or_insert_with(begin);
+            let extra_state = self.state.objects[index].extra_state_mut();
+            let settling = extra_state.settling.get_or_insert_with(begin);
             if let SettleStep::CheckAt(at) = *settling.next() {
                 let finding = settling.finding();
                 if self.pass.is_due(at) {
@@ -127,7 +127,7 @@ impl Applier<'_> {
     /// nothing.
     fn check_job_outcome(&mut self, object: &Object<'_>) -> Option<Finding> {
         let last = self.state.objects[object.index]
-            .retry_state()
+            .extra_state()
             .events
             .as_ref();
         let attempts = last.map_or(0, |last| last.attempts);
@@ -157,8 +157,8 @@ impl Applier<'_> {
         } else {
             Duration::ZERO
         };
-        let retry_state = self.state.objects[object.index].retry_state_mut();
-        let check = retry_state.expected_wait.get_or_insert(Retry {
+        let extra_state = self.state.objects[object.index].extra_state_mut();
+        let check = extra_state.expected_wait.get_or_insert(Retry {
             value: None,
             attempts: 0,
             retry_at: self.pass.now + delay,
@@ -177,8 +177,8 @@ impl Applier<'_> {
     /// A pod that cannot start changes nothing in its workload's status, so the pods are read while
     /// that is unhealthy.
     fn check_pods(&mut self, object: &Object<'_>, finding: &Finding) -> Option<Finding> {
-        let retry_state = self.state.objects[object.index].retry_state_mut();
-        let check = retry_state.pods.get_or_insert(Retry {
+        let extra_state = self.state.objects[object.index].extra_state_mut();
+        let check = extra_state.pods.get_or_insert(Retry {
             value: None,
             attempts: 0,
             retry_at: self.pass.now + CHECK_PODS_BACKOFF.first,

@@ -25,7 +25,7 @@ use crate::executor::decide::{
         ApplyPlan, FIRST_WAVE, Target, Wave,
         delivery::{Delivery, DeliveryKind},
         hooks::Role,
-        waves::Waves,
+        waves::{TargetStatus, Waves},
     },
     state::{progress::Active, work::WorkState},
 };
@@ -168,7 +168,11 @@ impl Applier<'_> {
                     });
                 }
                 are_tried &= applied != Applied::Untried;
-                waves.count(target, applied == Applied::Yes, is_healthy);
+                let status = TargetStatus {
+                    is_applied: applied == Applied::Yes,
+                    is_healthy,
+                };
+                waves.count(target, status);
                 self.pass.reports.push(report);
             }
         }

@@ -122,14 +122,14 @@ impl Applier<'_> {
         let tracked = &mut self.state.objects[index];
         let live = observation.latest(view, tracked).cloned();
         if observation.is_conclusive(view) {
-            tracked.update_retry_state(|state| state.read = None);
+            tracked.update_extra_state(|state| state.read = None);
             return Found {
                 live,
                 is_known: true,
                 is_stale: false,
             };
         }
-        let read = tracked.retry_state().read.as_ref();
+        let read = tracked.extra_state().read.as_ref();
         Found {
             live,
             is_known: read.is_some(),
@@ -219,7 +219,7 @@ impl Applier<'_> {
         object: &Object<'_>,
         examination: Option<&Examination>,
     ) -> Vec<Drift> {
-        let tolerated = &self.state.objects[object.index].retry_state().tolerated;
+        let tolerated = &self.state.objects[object.index].extra_state().tolerated;
         // What somebody has added, and the server will not let go, is still worth knowing.
         let is_reported = |drift: &&Drift| !tolerated.contains(drift) || !drift.manager.is_empty();
         drift_of(object, examination)
@@ -249,12 +249,12 @@ impl Applier<'_> {
         };
         let must_read = self.note_install_sign(object, &presence);
         let examination = comparison.map(|it| &*it.examination);
-        let retry_state = self.state.objects[index].retry_state();
-        let is_tolerated = |drift| retry_state.tolerated.contains(drift);
+        let extra_state = self.state.objects[index].extra_state();
+        let is_tolerated = |drift| extra_state.tolerated.contains(drift);
         let has_drifted =
-            retry_state.is_unrecorded || !drift_of(object, examination).iter().all(is_tolerated);
+            extra_state.is_unrecorded || !drift_of(object, examination).iter().all(is_tolerated);
         let knows_autoscaler = examination.is_some_and(|it| it.is_scaled)
-            && retry_state
+            && extra_state
                 .autoscaler
                 .is_some_and(|check| !self.pass.is_due(check.at + AUTOSCALER_TTL));
         let progress = &self.state.progress;
@@ -297,7 +297,7 @@ impl Applier<'_> {
         let sign = InstallSign::of(object.target, presence);
         let must_read = sign == Some(InstallSign::NotReadYet);
         let has_failed = self.state.objects[object.index]
-            .retry_state()
+            .extra_state()
             .problem
             .is_some();
         if must_read && has_failed {
@@ -325,10 +325,10 @@ impl Applier<'_> {
         changed_by: Option<String>,
         examination: Option<&Examination>,
     ) -> (Finding, Applied) {
-        let retry_state = self.state.objects[object.index].retry_state();
-        let problem = retry_state.problem.as_ref().map(|it| it.value.clone());
-        let retry_at = retry_state.problem.as_ref().map(|it| it.retry_at);
-        let repairs = retry_state.repairs.as_ref().filter(|_| action.writes());
+        let extra_state = self.state.objects[object.index].extra_state();
+        let problem = extra_state.problem.as_ref().map(|it| it.value.clone());
+        let retry_at = extra_state.problem.as_ref().map(|it| it.retry_at);
+        let repairs = extra_state.repairs.as_ref().filter(|_| action.writes());
         let due_at = retry_at.max(repairs.map(|it| it.retry_at));
         let is_due = due_at.is_none_or(|at| self.pass.is_due(at));
         if is_due && (!object.gate.waits_for_tier || action == Action::Get) {
@@ -367,10 +367,10 @@ impl Applier<'_> {
         let tracked = &mut self.state.objects[object.index];
         tracked.attempts = 0;
         if !found.is_stale {
-            tracked.update_retry_state(|state| state.problem = None);
+            tracked.update_extra_state(|state| state.problem = None);
             return finding;
         }
-        let problem = tracked.retry_state().problem.as_ref();
+        let problem = tracked.extra_state().problem.as_ref();
         let finding = problem.map_or(finding, |it| it.value.clone());
         if !tracked.is_busy && problem.is_none_or(|it| self.pass.is_due(it.retry_at)) {
             self.request(object, Action::Get, None, Attempt::Retry);

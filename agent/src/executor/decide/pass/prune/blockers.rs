@@ -52,7 +52,7 @@ pub(super) fn find_blockers(
             going_first.insert(blocker.id.clone());
         } else if blocker.gone_at.is_none() {
             blocker.gone_at = Some(pass.now);
-            state.objects[target].update_retry_state(|state| state.problem = None);
+            state.objects[target].update_extra_state(|state| state.problem = None);
             pass.requeue_now = true;
         }
         state.blockers.insert(target, blocker);

@@ -36,7 +36,7 @@ pub(crate) struct PruneDecision {
     pub(crate) requests: Vec<Planned<PruneRequest>>,
     /// Nothing is left of earlier revisions, but for what pods that stay still use.
     pub(crate) is_pruned: bool,
-    /// Candidates have been marked as kept. Nothing may be removed until the marks are saved.
+    /// `holds_kept` has been set on some candidates. Nothing may be removed until that is saved.
     pub(crate) must_save: bool,
 }
 

@@ -140,6 +140,6 @@ fn candidate_for(
         users: Vec::new(),
         mark: None,
         wanted_at,
-        last_healthy_revision: progress.last_lasting_revision(scope.terms),
+        last_lasting_revision: progress.last_lasting_revision(scope.terms),
     })
 }
