@@ -8,12 +8,13 @@ pub(crate) fn can_have_status(definition: &Value, version: &str) -> bool {
         .as_array()
         .into_iter()
         .flatten();
-    let schema = versions
-        .find(|served| served["name"] == version)
-        .map(|served| &served["schema"]["openAPIV3Schema"]);
-    let Some(schema) = schema.filter(|schema| schema.is_object()) else {
+    let Some(served) = versions.find(|served| served["name"] == version) else {
         return true;
     };
+    let schema = &served["schema"]["openAPIV3Schema"];
+    if !schema.is_object() {
+        return true;
+    }
     if definition["spec"]["preserveUnknownFields"] == true {
         return true;
     }

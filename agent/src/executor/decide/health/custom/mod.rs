@@ -11,7 +11,7 @@ mod tests;
 use serde_json::Value;
 use towline_common::model::{manifest::ObjectId, states::ObjectState};
 
-use self::{convention::Subject, operators::StatusNeed};
+use self::{convention::Subject, operators::StatusNeed, pause::Switch};
 use super::status::{is_behind, not_observed};
 use crate::executor::decide::object::finding::Finding;
 
@@ -28,24 +28,27 @@ pub(super) fn assess(id: &ObjectId, object: &Value, has_status: bool) -> Finding
         return finding;
     }
     if let Some(switch) = pause::suspension(&id.group, object) {
-        let field = switch.name();
-        return if switch.is_from_manifest(object) {
-            Finding::new(
-                ObjectState::Healthy,
-                "Suspended",
-                format!("its manifest suspends it, with {field}"),
-            )
-        } else {
-            Finding::progressing(
-                "Suspended",
-                format!("it is suspended with {field}, and not by this Work"),
-            )
-        };
+        return suspended(switch, object);
     }
-    // What is paused goes on running, so it must still be well, and up to date.
-    let Some(switch) = pause::pause(object) else {
-        return finding;
-    };
+    match pause::pause(object) {
+        Some(switch) => paused(switch, &finding),
+        None => finding,
+    }
+}
+
+fn suspended(switch: &Switch, object: &Value) -> Finding {
+    let field = switch.name();
+    if switch.is_from_manifest(object) {
+        let message = format!("its manifest suspends it, with {field}");
+        Finding::new(ObjectState::Healthy, "Suspended", message)
+    } else {
+        let message = format!("it is suspended with {field}, and not by this Work");
+        Finding::progressing("Suspended", message)
+    }
+}
+
+/// What is paused goes on running, so it must still be well, and up to date.
+fn paused(switch: &Switch, finding: &Finding) -> Finding {
     let rest = if finding.message.is_empty() {
         String::new()
     } else {
@@ -61,7 +64,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, has_status: bool) -> Finding
 fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
     let Subject { id, object, .. } = *subject;
     let status = &object["status"];
-    let need = operators::status(subject);
+    let need = operators::status_need(subject);
     let is_written = is_written(object);
     let is_old = OBSERVED_GENERATIONS
         .iter()
@@ -75,7 +78,7 @@ fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
         None
     };
     // Some controllers write a status without a subresource for it.
-    let expects_status = has_status || subject.is_task || need == Some(StatusNeed::Required);
+    let expects_status = has_status || subject.runs_once() || need == Some(StatusNeed::Required);
     match finding {
         Some(finding) => finding,
         None if need == Some(StatusNeed::Optional) => Finding::HEALTHY,

@@ -56,11 +56,13 @@ const PAUSES: &[Switch] = &[
 ];
 
 pub(super) fn suspension(group: &str, object: &Value) -> Option<&'static Switch> {
-    let percona = group.ends_with(".percona.com").then_some(&PERCONA);
-    SUSPENSIONS
-        .iter()
-        .chain(percona)
-        .find(|switch| switch.is_on(object))
+    if let Some(switch) = SUSPENSIONS.iter().find(|switch| switch.is_on(object)) {
+        return Some(switch);
+    }
+    if group.ends_with(".percona.com") && PERCONA.is_on(object) {
+        return Some(&PERCONA);
+    }
+    None
 }
 
 pub(super) fn pause(object: &Value) -> Option<&'static Switch> {
@@ -79,13 +81,11 @@ impl Switch {
 
     /// Whoever changes a field takes it from us, so one that we hold is as the manifest has it.
     pub(super) fn is_from_manifest(&self, object: &Value) -> bool {
-        let steps = parse_pointer(self.path).into_iter();
-        steps
-            .fold(Managers::of(object), |managers, step| {
-                managers.below(&format!("f:{step}"))
-            })
-            .ours
-            .is_some()
+        let mut managers = Managers::of(object);
+        for step in parse_pointer(self.path) {
+            managers = managers.below(&format!("f:{step}"));
+        }
+        managers.ours.is_some()
     }
 
     pub(super) fn name(&self) -> String {

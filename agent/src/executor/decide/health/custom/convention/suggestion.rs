@@ -4,7 +4,11 @@
 use serde_json::Value;
 use towline_common::model::manifest::ObjectId;
 
-use super::{conditions::truth, phases::is_phase, tone::Words};
+use super::{
+    conditions::parse_bool,
+    fields::is_phase,
+    words::{Words, is_listed},
+};
 
 const MAX_WORD_BYTES: usize = 40;
 const MAX_TYPE_BYTES: usize = 316;
@@ -34,63 +38,75 @@ fn is_condition_type(text: &str) -> bool {
 }
 
 fn is_field_name(key: &str) -> bool {
-    const RESERVED: &str = "as break const continue else false for function if import in let loop namespace null \
-        package return true var void while";
-    is_word(key) && !super::tone::is_among(RESERVED, key)
+    const RESERVED: &str = "as break const continue else false for function if import in let loop \
+        namespace null package return true var void while";
+    is_word(key) && !is_listed(RESERVED, key)
 }
 
+/// The CEL test that says the most, of those that the status allows.
 fn expression(status: &Value) -> Option<String> {
-    let fields = || {
-        status
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| is_field_name(key))
-    };
-    let by_phase = || {
-        let mut phases = fields().filter(|(key, _)| is_phase(&Words::of(key)));
-        phases.find_map(|(key, value)| {
-            let phase = value.as_str().filter(|phase| is_word(phase))?;
-            Some(format!("object.status.{key} == '{phase}'"))
-        })
-    };
-    let conditions = || status["conditions"].as_array().into_iter().flatten().rev();
-    let by_condition = || {
-        conditions()
-            .filter(|condition| truth(&condition["status"]) == Some(true))
-            .find_map(as_it_is)
-    };
-    let by_flag = || {
-        fields().find_map(|(key, value)| (*value == true).then(|| format!("object.status.{key}")))
-    };
-    let by_generation = || {
-        let is_there = status["observedGeneration"].is_number();
-        is_there
-            .then(|| "object.status.observedGeneration >= object.metadata.generation".to_owned())
-    };
-    let by_other_condition = || conditions().find_map(as_it_is);
-    let by_presence = || {
-        fields()
-            .find(|(_, value)| !value.is_null())
-            .map(|(key, _)| format!("has(object.status.{key})"))
-    };
-    let by_text = || {
-        status
-            .as_str()
-            .filter(|text| is_word(text))
-            .map(|text| format!("object.status == '{text}'"))
-    };
-    by_phase()
-        .or_else(by_condition)
-        .or_else(by_flag)
-        .or_else(by_other_condition)
-        .or_else(by_generation)
-        .or_else(by_presence)
-        .or_else(by_text)
+    by_phase(status)
+        .or_else(|| by_true_condition(status))
+        .or_else(|| by_flag(status))
+        .or_else(|| conditions(status).find_map(condition_test))
+        .or_else(|| by_generation(status))
+        .or_else(|| by_presence(status))
+        .or_else(|| by_text(status))
+}
+
+/// Those that CEL can name.
+fn fields(status: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let all = status.as_object().into_iter().flatten();
+    all.filter(|(key, _)| is_field_name(key))
+}
+
+/// The last first.
+fn conditions(status: &Value) -> impl Iterator<Item = &Value> {
+    status["conditions"].as_array().into_iter().flatten().rev()
+}
+
+fn by_phase(status: &Value) -> Option<String> {
+    for (key, value) in fields(status) {
+        if is_phase(&Words::of(key))
+            && let Some(phase) = value.as_str()
+            && is_word(phase)
+        {
+            return Some(format!("object.status.{key} == '{phase}'"));
+        }
+    }
+    None
+}
+
+fn by_true_condition(status: &Value) -> Option<String> {
+    conditions(status)
+        .filter(|condition| parse_bool(&condition["status"]) == Some(true))
+        .find_map(condition_test)
+}
+
+fn by_flag(status: &Value) -> Option<String> {
+    let (key, _) = fields(status).find(|(_, value)| **value == true)?;
+    Some(format!("object.status.{key}"))
+}
+
+fn by_generation(status: &Value) -> Option<String> {
+    let test = "object.status.observedGeneration >= object.metadata.generation";
+    status["observedGeneration"]
+        .is_number()
+        .then(|| test.to_owned())
+}
+
+fn by_presence(status: &Value) -> Option<String> {
+    let (key, _) = fields(status).find(|(_, value)| !value.is_null())?;
+    Some(format!("has(object.status.{key})"))
+}
+
+fn by_text(status: &Value) -> Option<String> {
+    let text = status.as_str().filter(|text| is_word(text))?;
+    Some(format!("object.status == '{text}'"))
 }
 
 /// Tests that the condition has the status that it has now.
-fn as_it_is(condition: &Value) -> Option<String> {
+fn condition_test(condition: &Value) -> Option<String> {
     let kind = condition["type"]
         .as_str()
         .filter(|kind| is_condition_type(kind))?;

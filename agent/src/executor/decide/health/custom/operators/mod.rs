@@ -51,6 +51,7 @@ struct Rule {
     checks: Vec<Check>,
 }
 
+/// Whether a kind must have a status to be Healthy, where its definition would mislead.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 pub(super) enum StatusNeed {
     /// A usual install writes none, or none that tells of health. The object is Healthy unless it
@@ -60,6 +61,7 @@ pub(super) enum StatusNeed {
     Required,
 }
 
+/// A test of an object, and the finding if it is true.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Check {
@@ -82,6 +84,7 @@ enum CheckResult {
     Failed,
 }
 
+/// CEL, which is compiled when it is first needed.
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct Expression {
@@ -114,7 +117,7 @@ fn rules_for(id: &ObjectId) -> impl Iterator<Item = &'static Rule> {
         .filter(move |rule| fits(&rule.kinds) && !fits(&rule.except))
 }
 
-pub(super) fn status(subject: &Subject<'_>) -> Option<StatusNeed> {
+pub(super) fn status_need(subject: &Subject<'_>) -> Option<StatusNeed> {
     let applies = |rule: &&Rule| {
         rule.only
             .as_ref()
@@ -173,28 +176,30 @@ impl Check {
         } else {
             explanation(source, &self.reason).reason
         };
+        let message = self.message(object, source);
+        match self.then {
+            CheckResult::Healthy => Finding::HEALTHY,
+            CheckResult::Progressing => Finding::progressing(reason, message),
+            CheckResult::Failed => {
+                subject.failure_if_current(Finding::failed(reason, message), source)
+            }
+        }
+    }
+
+    /// The rule's words, and then the operator's.
+    fn message(&self, object: &Value, condition: &Value) -> String {
         let shown = self
             .show
             .as_ref()
             .and_then(|path| object.pointer(path)?.as_str());
-        let ours = [Some(self.message.as_str()), shown]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" ");
-        let theirs = source["message"]
+        let ours = format!("{} {}", self.message, shown.unwrap_or_default());
+        let theirs = condition["message"]
             .as_str()
             .or_else(|| status_message(&object["status"]))
             .unwrap_or_default();
-        let pieces: Vec<_> = [ours.trim(), theirs]
-            .into_iter()
-            .filter(|piece| !piece.is_empty())
-            .collect();
-        let message = pieces.join(": ");
-        match self.then {
-            CheckResult::Healthy => Finding::HEALTHY,
-            CheckResult::Progressing => Finding::progressing(reason, message),
-            CheckResult::Failed => subject.terminal(Finding::failed(reason, message), source),
+        match (ours.trim(), theirs) {
+            ("", only) | (only, "") => only.to_owned(),
+            (ours, theirs) => format!("{ours}: {theirs}"),
         }
     }
 }
