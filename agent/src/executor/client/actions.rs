@@ -62,6 +62,20 @@ impl ActionResult {
     }
 }
 
+/// Whether a write failed because the object is not what it was decided on. It is then read, and
+/// decided on again.
+fn is_outdated(error: &ApiError, id: &ObjectId) -> bool {
+    match Cause::of(error, id) {
+        // The namespace may have the object's name.
+        Cause::NamespaceMissing | Cause::FieldConflict => false,
+        _ => {
+            error.is_conflict()
+                || error.is_absence_of(&id.name)
+                || error.message.contains("metadata.uid: Invalid value")
+        }
+    }
+}
+
 impl ObjectClient<'_> {
     fn writer<'a>(&'a self, target: &'a Target) -> Writer<'a> {
         Writer {
@@ -79,88 +93,91 @@ impl ObjectClient<'_> {
         context: &WriteContext,
     ) -> Result<ActionResult, ApiError> {
         let id = &*target.id;
-        let stamp = self.stamp_for(action, target, live, context);
-        let written = match (action, live) {
+        match (action, live) {
             (Action::CheckAutoscaler, Some(live)) => {
-                return self
-                    .has_autoscaler(id, live)
-                    .await
-                    .map(ActionResult::Autoscaler);
+                let is_autoscaled = self.has_autoscaler(id, live).await?;
+                Ok(ActionResult::Autoscaler(is_autoscaled))
             }
             (Action::CheckPods, Some(live)) => {
-                let workload = live.value();
-                if context.may_write
-                    && id.is("apps", "StatefulSet")
-                    && has_old_pods(id, &workload)
-                    && let Err(error) = self
-                        .delete_abandoned_pods(id, &workload, context.is_rollback)
-                        .await
-                {
-                    tracing::info!(
-                        object = %id,
-                        "cannot look for stuck pods, or delete them: {error}"
-                    );
-                }
-                return Ok(ActionResult::Pods(
-                    self.pod_problem(id, &workload, context.has_prune_candidates)
-                        .await,
-                ));
+                let problem = self.check_pods(id, live, context).await;
+                Ok(ActionResult::Pods(problem))
             }
             (Action::CheckCrashes, Some(live)) => {
                 let asked = Instant::now();
-                return Ok(ActionResult::Crashes(
-                    self.check_crashes(id, live, context.settle).await,
-                    asked,
-                ));
+                let check = self.check_crashes(id, live, context.settle).await;
+                Ok(ActionResult::Crashes(check, asked))
             }
             (Action::CheckJobOutcome, _) if context.job_uid.is_empty() => {
-                return Ok(ActionResult::Outcome(None));
+                Ok(ActionResult::Outcome(None))
             }
             (Action::CheckJobOutcome, _) => {
-                return Ok(ActionResult::Outcome(
-                    self.job_outcome(id, &context.job_uid).await,
-                ));
+                let outcome = self.job_outcome(id, &context.job_uid).await;
+                Ok(ActionResult::Outcome(outcome))
             }
+            _ => match self.write(action, target, live, context).await {
+                Some(Err(error)) if is_outdated(&error, id) => self.read(id).await,
+                Some(result) => result,
+                None => self.read(id).await,
+            },
+        }
+    }
+
+    async fn read(&self, id: &ObjectId) -> Result<ActionResult, ApiError> {
+        Ok(ActionResult::Read(self.get(id).await?))
+    }
+
+    /// Returns what is wrong with a workload's pods. It first deletes those that would block a
+    /// StatefulSet's rollout for good.
+    async fn check_pods(
+        &self,
+        id: &ObjectId,
+        live: &Live,
+        context: &WriteContext,
+    ) -> Option<Finding> {
+        let workload = live.value();
+        if context.may_write && id.is("apps", "StatefulSet") && has_old_pods(id, &workload) {
+            let deleted = self
+                .delete_abandoned_pods(id, &workload, context.is_rollback)
+                .await;
+            if let Err(error) = deleted {
+                tracing::info!(object = %id, "cannot look for stuck pods, or delete them: {error}");
+            }
+        }
+        self.pod_problem(id, &workload, context.has_prune_candidates)
+            .await
+    }
+
+    /// None if the action is no write, or needs an object that is not there.
+    async fn write(
+        &self,
+        action: Action,
+        target: &Target,
+        live: Option<&Live>,
+        context: &WriteContext,
+    ) -> Option<Result<ActionResult, ApiError>> {
+        let id = &*target.id;
+        let rules = &context.plan.rules;
+        let stamp = self.stamp_for(action, target, live, context);
+        let stored = match (action, live) {
             (Action::Create, _) => self.create(target, &stamp).await,
             (Action::Apply, Some(live)) => self.apply(target, &stamp, live, context).await,
             (Action::Adopt, Some(live)) => self.adopt(target, &stamp, live, context).await,
-            (Action::Rerun, Some(live)) => {
-                self.recreate(target, &stamp, live, &context.plan.rules)
-                    .await
-            }
+            (Action::Rerun, Some(live)) => self.recreate(target, &stamp, live, rules).await,
             (Action::Mark, Some(live)) => {
                 self.mark(id, &stamp, live).await.map(StoredObject::whole)
             }
-            (Action::Label, Some(live)) => self
-                .writer(target)
-                .label(
-                    &desired_object(target, &live.value(), Scaling::ByManifest),
-                    live,
-                )
-                .await
-                .map(StoredObject::whole),
+            (Action::Label, Some(live)) => {
+                let manifest = desired_object(target, &live.value(), Scaling::ByManifest);
+                let labelled = self.writer(target).label(&manifest, live).await;
+                labelled.map(StoredObject::whole)
+            }
             (Action::DeleteHook, Some(live)) => {
-                match self.delete_in_place(id, live, &context.plan.rules).await {
-                    Ok(()) => return Ok(ActionResult::HookDeleted),
-                    Err(error) => Err(error),
-                }
+                let deleted = self.delete_in_place(id, live, rules).await;
+                return Some(deleted.map(|()| ActionResult::HookDeleted));
             }
-            _ => return Ok(ActionResult::Read(self.get(id).await?)),
+            _ => return None,
         };
-        match written {
-            // The namespace may have the object's name.
-            Err(error) if Cause::of(&error, id) == Cause::NamespaceMissing => Err(error),
-            Err(error) if Cause::of(&error, id) == Cause::FieldConflict => Err(error),
-            // The object is not what this was decided on, so it is read and decided on again.
-            Err(error)
-                if error.is_conflict()
-                    || error.is_absence_of(&id.name)
-                    || error.message.contains("metadata.uid: Invalid value") =>
-            {
-                Ok(ActionResult::Read(self.get(id).await?))
-            }
-            other => other.map(ActionResult::Stored),
-        }
+        Some(stored.map(ActionResult::Stored))
     }
 
     fn stamp_for(

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_common::model::{
     manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
     spec::removal::Disposition,
@@ -36,6 +36,43 @@ pub(crate) struct RemovalOptions<'a> {
     pub(crate) may_delete_claim: MayDelete<'a>,
 }
 
+impl RemovalOptions<'_> {
+    /// A safeguard may save this version of the object from a deletion.
+    fn disposition_of(&self, live: &Live) -> Disposition {
+        if matches!(self.disposition, Disposition::Delete)
+            && let Some(why) = self.safeguards.reason_to_keep(Some(live))
+        {
+            return Disposition::Keep(why);
+        }
+        self.disposition.clone()
+    }
+
+    fn released(&self, stamp: &Stamp) -> Stamp {
+        Stamp {
+            released: true,
+            sequence: self.sequence,
+            ..stamp.clone()
+        }
+    }
+}
+
+/// What the attempts of one removal have detached. A later attempt may not find those claims again.
+#[derive(Default)]
+struct ClaimsSoFar {
+    kept: BTreeSet<ObjectId>,
+    /// Of the last attempt that kept any.
+    detached: DetachedClaims,
+}
+
+impl ClaimsSoFar {
+    fn add(&mut self, detached: DetachedClaims) {
+        if !detached.kept.is_empty() {
+            self.kept.extend(detached.kept.iter().cloned());
+            self.detached = detached;
+        }
+    }
+}
+
 /// What a removal has done.
 pub(crate) struct Removed {
     pub(crate) outcome: RemovalOutcome,
@@ -59,89 +96,81 @@ impl ObjectClient<'_> {
         mut seen: Option<Arc<Live>>,
         options: &RemovalOptions<'_>,
     ) -> Result<Removed, ApiError> {
-        let mut kept_claims = BTreeSet::new();
-        let mut detached = DetachedClaims::default();
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            let live = match seen.take().filter(|live| live.finalizers.is_none()) {
-                Some(live) => Some(live),
-                None => self.get(id).await?,
+        let mut claims = ClaimsSoFar::default();
+        let mut attempt = 0;
+        let outcome = loop {
+            attempt += 1;
+            let live = match seen.take() {
+                Some(live) if live.finalizers.is_none() => Some(live),
+                _ => self.get(id).await?,
             };
-            let Some((live, stamp)) = live
-                .filter(|live| self.owner.owns(id, live))
-                .and_then(|live| Some((live.clone(), live.stamp.clone()?)))
-            else {
-                return Ok(Removed {
-                    outcome: RemovalOutcome::Gone,
-                    kept_claims,
-                });
+            let Some(live) = live.filter(|live| self.owner.owns(id, live)) else {
+                break RemovalOutcome::Gone;
             };
-            let disposition = match options.disposition {
-                Disposition::Delete
-                    if let Some(why) = options.safeguards.reason_to_keep(Some(&live)) =>
-                {
-                    Disposition::Keep(why)
-                }
-                disposition => disposition.clone(),
+            let Some(stamp) = &live.stamp else {
+                break RemovalOutcome::Gone;
             };
-            let release = |handed| Stamp {
-                released: true,
-                sequence: options.sequence,
-                handed,
-                ..stamp
-            };
-            let outcome = match (disposition, &live.finalizers) {
-                (Disposition::Delete, Some(finalizers)) => Ok(finalizing(finalizers)),
+            let has_attempts_left = attempt < REMOVAL_ATTEMPTS;
+            let written = match (options.disposition_of(&live), &live.finalizers) {
+                (Disposition::Delete, Some(finalizers)) => break finalizing(finalizers),
                 (Disposition::Delete, None) if is_made_by_cluster(id) => {
                     self.empty(id, &live).await.map(|()| RemovalOutcome::Gone)
                 }
                 (Disposition::Delete, None) => {
-                    let found = self
+                    // A failure here is not about the object, so it must not pass for its absence.
+                    let detached = self
                         .detach_claims(id, &live, options.may_delete_claim)
                         .await?;
-                    if !found.kept.is_empty() {
-                        kept_claims.extend(found.kept.iter().cloned());
-                        detached = found;
-                    }
+                    claims.add(detached);
                     // An object whose status never rests is in the end deleted on its UID and a
                     // fresh read.
-                    let version = (attempts < REMOVAL_ATTEMPTS).then_some(&live.version);
-                    let finalizers = self
-                        .delete(
-                            id,
-                            json!({"uid": live.uid, "resourceVersion": version}),
-                            "Background",
-                        )
-                        .await;
-                    if finalizers.is_ok() {
-                        self.delete_detached_claims(&detached).await;
-                    }
-                    finalizers.map(|finalizers| {
-                        finalizers
-                            .as_deref()
-                            .map_or(RemovalOutcome::Gone, finalizing)
-                    })
+                    let version = has_attempts_left.then_some(&live.version);
+                    let preconditions = json!({"uid": live.uid, "resourceVersion": version});
+                    self.delete_with_claims(id, preconditions, &claims.detached)
+                        .await
                 }
-                (Disposition::Keep(why), _) => self
-                    .mark(id, &release(false), &live)
-                    .await
-                    .map(|_| RemovalOutcome::Kept(why)),
-                (Disposition::HandOver(_), _) => self
-                    .mark(id, &release(true), &live)
-                    .await
-                    .map(|_| RemovalOutcome::Gone),
+                (Disposition::Keep(why), _) => {
+                    let released = Stamp {
+                        handed: false,
+                        ..options.released(stamp)
+                    };
+                    let marked = self.mark(id, &released, &live).await;
+                    marked.map(|_| RemovalOutcome::Kept(why))
+                }
+                (Disposition::HandOver(_), _) => {
+                    let released = Stamp {
+                        handed: true,
+                        ..options.released(stamp)
+                    };
+                    let marked = self.mark(id, &released, &live).await;
+                    marked.map(|_| RemovalOutcome::Gone)
+                }
             };
-            let outcome = match outcome {
-                Err(error) if error.is_absence_of(&id.name) => RemovalOutcome::Gone,
-                Err(error) if error.is_conflict() && attempts < REMOVAL_ATTEMPTS => continue,
-                other => other?,
-            };
-            return Ok(Removed {
-                outcome,
-                kept_claims,
-            });
-        }
+            match written {
+                Ok(outcome) => break outcome,
+                Err(error) if error.is_absence_of(&id.name) => break RemovalOutcome::Gone,
+                Err(error) if error.is_conflict() && has_attempts_left => {}
+                Err(error) => return Err(error),
+            }
+        };
+        Ok(Removed {
+            outcome,
+            kept_claims: claims.kept,
+        })
+    }
+
+    async fn delete_with_claims(
+        &self,
+        id: &ObjectId,
+        preconditions: Value,
+        detached: &DetachedClaims,
+    ) -> Result<RemovalOutcome, ApiError> {
+        let finalizers = self.delete(id, preconditions, "Background").await?;
+        self.delete_detached_claims(detached).await;
+        Ok(match finalizers {
+            Some(finalizers) => finalizing(&finalizers),
+            None => RemovalOutcome::Gone,
+        })
     }
 
     /// Takes our fields off an object that Kubernetes would only make again. To delete a

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use towline_common::model::{
     manifest::{ObjectId, change::Change},
-    spec::{removal::defines, rules::Rules},
+    spec::{policy::Existing, removal::defines, rules::Rules},
 };
 use towline_proto::v1::{Drift, Prospect};
 
@@ -45,6 +45,18 @@ struct ObjectPreview<'a> {
     /// With the namespace that it is really in.
     id: ObjectId,
     sequence: u64,
+}
+
+/// What an update of a present object would start from.
+struct Baseline<'a> {
+    live: &'a Live,
+    scaling: Scaling,
+    /// The manifest that the object was last given, if that is known.
+    given: Option<&'a Target>,
+    /// Measured against `given`.
+    drift: Vec<Drift>,
+    /// The policy under which the object would be taken over, if it would be.
+    adopting: Option<Existing>,
 }
 
 impl Previewer<'_> {
@@ -143,7 +155,7 @@ impl Previewer<'_> {
         Some(with_content(prospect, id, Value::Null, target.manifest()))
     }
 
-    fn step(&self, target: &Target, presence: Presence<'_>, has_drifted: bool) -> Step {
+    fn step(&self, target: &Target, presence: Presence<'_>, drift: &[Drift]) -> Step {
         let is_enforced = |digest: String| digest == self.directive.digest;
         let active = self.progress.active.as_ref();
         let is_mislabelled = match &presence {
@@ -171,7 +183,7 @@ impl Previewer<'_> {
             was_applied: active.is_some_and(|active| {
                 active.is_complete && is_enforced(active.content.digest().to_string())
             }),
-            has_drifted,
+            has_drifted: !drift.is_empty(),
             knows_autoscaler: true,
             run: self.runs.by_hash.get(&*target.hash),
             wave: self.wave,
@@ -214,7 +226,7 @@ impl Previewer<'_> {
         preview: &ObjectPreview<'_>,
     ) -> Result<Option<Prospect>, ApiError> {
         let ObjectPreview { target, id, .. } = preview;
-        match self.step(target, Presence::Absent, false) {
+        match self.step(target, Presence::Absent, &[]) {
             Step::Act(..) => {
                 preview
                     .writer()
@@ -250,125 +262,148 @@ impl Previewer<'_> {
         }
         let is_scaled = examine(target, &client.resource, live, Scaling::ByManifest).is_scaled;
         let is_autoscaled = is_scaled && client.has_autoscaler(id, live).await?;
-        let examination = examine(
-            target,
-            &client.resource,
-            live,
-            Scaling::autoscaled_if(is_autoscaled),
-        );
-        let stamp = own_stamp(id, live);
-        // Drift is measured against the manifest that the object was last given.
-        let given = self
-            .active_plan()
-            .and_then(|plan| plan.matching(id).next())
-            .unwrap_or(target);
-        let given = Some(given).filter(|given| {
-            ownership == Ownership::Ours && stamp.is_some_and(|stamp| stamp.hash == given.hash)
-        });
-        let drift: Vec<Drift> = given
-            .map(|given| {
-                examine(
-                    given,
-                    &client.resource,
-                    live,
-                    Scaling::autoscaled_if(is_autoscaled),
-                )
-                .drift
-            })
-            .unwrap_or_default();
+        let scaling = Scaling::autoscaled_if(is_autoscaled);
+        let baseline = self.baseline(preview, live, &ownership, scaling);
+        let examination = examine(target, &client.resource, live, scaling);
         let presence = Presence::Present {
             live,
-            stamp,
+            stamp: own_stamp(id, live),
             ownership: ownership.clone(),
             examination: &examination,
         };
-        let adopting = target
-            .settings
-            .policy
-            .existing
-            .filter(|_| ownership == Ownership::Adopt);
-        let (change, message) = match (self.step(target, presence, !drift.is_empty()), &ownership) {
-            (Step::Stuck(finding), _) if finding.reason == "Terminating" => {
-                return Ok(Some(prospect_for(
-                    id,
-                    Change::Create,
-                    format!("once it has gone: {}", finding.message),
-                )));
-            }
-            (Step::Stuck(finding), _) => {
-                return Ok(Some(prospect_for(id, Change::Conflict, finding.message)));
-            }
-            (Step::Done(_), _) if drift.is_empty() => return Ok(None),
-            (Step::Done(_), _) => (
-                Change::Drift,
-                "its policy leaves it as it is; a repair would do this",
-            ),
-            (Step::Act(Action::Rerun, _), _) => {
-                preview.recreate(live).await?;
-                let why = if target.is_hook_run() {
-                    "it is a hook, and runs again"
-                } else {
-                    "it failed, and runs again"
-                };
-                return Ok(Some(prospect_for(id, Change::Recreate, why)));
-            }
-            (Step::Act(Action::DeleteHook, _), _) => return Ok(None),
-            (Step::Act(Action::Label, _), _) => {
-                let after = preview
-                    .writer()
-                    .label(
-                        &desired_object(target, &live.value(), Scaling::ByManifest),
-                        live,
-                    )
-                    .await?;
-                let prospect = prospect_for(id, Change::Change, "it is used, and not owned");
-                return Ok(Some(with_content(
-                    prospect,
-                    id,
-                    without_bookkeeping(live.value()),
-                    without_bookkeeping(after.value()),
-                )));
-            }
-            (Step::Act(Action::Mark, _), ownership) => {
+        let update = match self.step(target, presence, &baseline.drift) {
+            Step::Stuck(finding) => return Ok(Some(stuck(id, finding))),
+            Step::Done(_) if baseline.drift.is_empty() => return Ok(None),
+            Step::Act(Action::DeleteHook, _) => return Ok(None),
+            Step::Act(Action::Rerun, _) => return preview.rerun(live).await.map(Some),
+            Step::Act(Action::Label, _) => return preview.label(live).await.map(Some),
+            Step::Act(Action::Mark, _) => {
                 preview.mark().await?;
-                let adopted = prospect_for(
-                    id,
-                    Change::Adopt,
-                    "it would be marked as this Work's, and not updated",
-                );
-                return Ok(Some(adopted).filter(|_| *ownership != Ownership::Ours));
+                if ownership == Ownership::Ours {
+                    return Ok(None);
+                }
+                let message = "it would be marked as this Work's, and not updated";
+                return Ok(Some(prospect_for(id, Change::Adopt, message)));
             }
-            (_, Ownership::Ours | Ownership::Fill) => (Change::Change, ""),
-            _ if adoption::take_over(&live.value(), &client.resource.api_version, adopting)
-                .is_some() =>
-            {
-                (
-                    Change::Adopt,
-                    "fields that its installer set and the manifest lacks would go too, and are not shown",
-                )
+            Step::Done(_) => {
+                let message = "its policy leaves it as it is; a repair would do this";
+                preview.update(baseline, Change::Drift, message, rules)
             }
-            _ => (Change::Adopt, ""),
+            Step::Act(..) if matches!(ownership, Ownership::Ours | Ownership::Fill) => {
+                preview.update(baseline, Change::Change, "", rules)
+            }
+            Step::Act(..) => {
+                let message = preview.adoption_message(&baseline);
+                preview.update(baseline, Change::Adopt, message, rules)
+            }
         };
+        update.await
+    }
+
+    fn baseline<'a>(
+        &'a self,
+        preview: &'a ObjectPreview<'a>,
+        live: &'a Live,
+        ownership: &Ownership,
+        scaling: Scaling,
+    ) -> Baseline<'a> {
+        let ObjectPreview {
+            client, target, id, ..
+        } = preview;
+        let enforced = self
+            .active_plan()
+            .and_then(|plan| plan.matching(id).next())
+            .unwrap_or(target);
+        let was_given = *ownership == Ownership::Ours
+            && own_stamp(id, live).is_some_and(|stamp| stamp.hash == enforced.hash);
+        let given = was_given.then_some(enforced);
+        let drift = match given {
+            Some(given) => examine(given, &client.resource, live, scaling).drift,
+            None => Vec::new(),
+        };
+        let adopting = match ownership {
+            Ownership::Adopt => target.settings.policy.existing,
+            _ => None,
+        };
+        Baseline {
+            live,
+            scaling,
+            given,
+            drift,
+            adopting,
+        }
+    }
+}
+
+fn stuck(id: &ObjectId, finding: Finding) -> Prospect {
+    if finding.reason == "Terminating" {
+        let message = format!("once it has gone: {}", finding.message);
+        prospect_for(id, Change::Create, message)
+    } else {
+        prospect_for(id, Change::Conflict, finding.message)
+    }
+}
+
+impl ObjectPreview<'_> {
+    async fn rerun(&self, live: &Live) -> Result<Prospect, ApiError> {
+        self.recreate(live).await?;
+        let why = if self.target.is_hook_run() {
+            "it is a hook, and runs again"
+        } else {
+            "it failed, and runs again"
+        };
+        Ok(prospect_for(&self.id, Change::Recreate, why))
+    }
+
+    async fn label(&self, live: &Live) -> Result<Prospect, ApiError> {
+        let manifest = desired_object(self.target, &live.value(), Scaling::ByManifest);
+        let labelled = self.writer().label(&manifest, live).await?;
+        let prospect = prospect_for(&self.id, Change::Change, "it is used, and not owned");
+        let before = without_bookkeeping(live.value());
+        let after = without_bookkeeping(labelled.value());
+        Ok(with_content(prospect, &self.id, before, after))
+    }
+
+    fn adoption_message(&self, baseline: &Baseline<'_>) -> &'static str {
+        let api_version = &self.client.resource.api_version;
+        match adoption::take_over(&baseline.live.value(), api_version, baseline.adopting) {
+            Some(_) => {
+                "fields that its installer set and the manifest lacks would go too, and are not shown"
+            }
+            None => "",
+        }
+    }
+
+    /// Asks the server what an update would make of the object. None if that is no change.
+    async fn update(
+        &self,
+        baseline: Baseline<'_>,
+        change: Change,
+        message: &'static str,
+        rules: &Rules,
+    ) -> Result<Option<Prospect>, ApiError> {
+        let Self {
+            client, target, id, ..
+        } = self;
+        let Baseline { live, given, .. } = baseline;
         let prospect = Prospect {
-            drift: describe_drift(&drift),
+            drift: describe_drift(&baseline.drift),
             ..prospect_for(id, change, message)
         };
-        let before = without_bookkeeping(live.value());
-        let manifest = desired_object(target, &live.value(), Scaling::autoscaled_if(is_autoscaled));
+        let object = live.value();
+        let body = self.body(desired_object(target, &object, baseline.scaling));
+        let writer = self.writer();
         if change != Change::Drift {
-            preview
-                .writer()
-                .check_field_conflicts(&preview.body(manifest.clone()), &live.value(), adopting)
+            writer
+                .check_field_conflicts(&body, &object, baseline.adopting)
                 .await?;
         }
         let former = given
             .filter(|given| given.hash != target.hash)
             .map(Target::manifest);
-        let after = preview
-            .writer()
-            .update(&preview.body(manifest), &live.value(), former.as_ref())
-            .await;
-        match after.map(|after| without_bookkeeping(after.live.value())) {
+        let updated = writer.update(&body, &object, former.as_ref()).await;
+        let before = without_bookkeeping(object);
+        match updated.map(|stored| without_bookkeeping(stored.live.value())) {
             Ok(after) if after == before && change != Change::Adopt => Ok(None),
             Ok(after) => Ok(Some(with_content(prospect, id, before, after))),
             Err(_) if change == Change::Drift => Ok(Some(Prospect {
@@ -377,7 +412,7 @@ impl Previewer<'_> {
             })),
             Err(error) => {
                 client.check_recreation(target, live, rules, error)?;
-                preview.recreate(live).await?;
+                self.recreate(live).await?;
                 let prospect = Prospect {
                     action: Change::Recreate.to_string(),
                     ..prospect
@@ -387,9 +422,7 @@ impl Previewer<'_> {
             }
         }
     }
-}
 
-impl ObjectPreview<'_> {
     fn body(&self, manifest: Value) -> Value {
         let stamp = self.client.owner.stamp(
             &self.id,
