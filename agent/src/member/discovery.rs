@@ -37,6 +37,18 @@ fn api_root(api_version: &str) -> String {
 }
 
 impl Resource {
+    /// A namespaced kind with no status subresource.
+    #[cfg(test)]
+    pub(crate) fn for_test(api_version: &str, kind: &str) -> Arc<Self> {
+        Arc::new(Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            plural: format!("{}s", kind.to_lowercase()),
+            namespaced: true,
+            has_status: false,
+        })
+    }
+
     /// An empty namespace is all of them.
     pub(crate) fn collection(&self, namespace: &str) -> String {
         let root = api_root(&self.api_version);

@@ -130,3 +130,102 @@ async fn read(agent: &Member, client: &ObjectClient<'_>, path: String) -> Result
         other => other,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use serde_json::json;
+    use towline_common::model::names::Name;
+
+    use super::*;
+    use crate::{
+        executor::{
+            decide::object::ownership::Owner,
+            testing::{api_server::FakeApiServer, member_of},
+        },
+        work::WorkKey,
+    };
+
+    const SLOW: Duration = Duration::from_secs(5);
+
+    fn definition_path(plural: &str) -> String {
+        format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.example.test")
+    }
+
+    /// Widgets and Gadgets have no status, and the definition of Widgets is slow to read.
+    struct Fixture {
+        server: FakeApiServer,
+        member: Member,
+        waits: ExpectedWaits,
+    }
+
+    impl Fixture {
+        fn new() -> Self {
+            let server = FakeApiServer::default();
+            let version = json!({"name": "v1", "schema": {"openAPIV3Schema": {"type": "object"}}});
+            for plural in ["widgets", "gadgets"] {
+                server.create(
+                    &definition_path(plural),
+                    json!({"spec": {"versions": [version]}}),
+                );
+            }
+            server.delay(&format!("GET {}", definition_path("widgets")), SLOW);
+            Self {
+                member: member_of(&server),
+                server,
+                waits: ExpectedWaits::default(),
+            }
+        }
+
+        /// Returns how long the answer took.
+        async fn ask_about(&self, kind: &str) -> Duration {
+            let owner = Owner {
+                broker: "broker".into(),
+                agent: Name::label("agent").unwrap(),
+                work: WorkKey::default(),
+            };
+            let client = ObjectClient {
+                member: &self.member,
+                owner: &owner,
+                resource: Resource::for_test("example.test/v1", kind),
+            };
+            let id = ObjectId {
+                group: "example.test".into(),
+                kind: kind.into(),
+                namespace: "shop".into(),
+                name: "a".into(),
+            };
+            let began = Instant::now();
+            let found = self
+                .waits
+                .find(&self.member, &client, &id, &Value::Null)
+                .await;
+            assert_eq!(found.unwrap().reason, "NeverHasStatus");
+            began.elapsed()
+        }
+
+        fn reads_of(&self, plural: &str) -> usize {
+            let reads = format!("GET {}", definition_path(plural));
+            self.server.times_of(&reads).len()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_definition_is_read_once_until_it_is_stale() {
+        let fixture = Fixture::new();
+        join_all((0..20).map(|_| fixture.ask_about("Widget"))).await;
+        assert_eq!(fixture.ask_about("Widget").await, Duration::ZERO);
+        assert_eq!(fixture.reads_of("widgets"), 1);
+
+        tokio::time::sleep(DEFINITION_TTL).await;
+        fixture.ask_about("Widget").await;
+        assert_eq!(fixture.reads_of("widgets"), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_read_holds_up_no_other_kind() {
+        let fixture = Fixture::new();
+        let waited = join_all(["Widget", "Gadget"].map(|kind| fixture.ask_about(kind))).await;
+        assert_eq!(waited, [SLOW, Duration::ZERO]);
+    }
+}

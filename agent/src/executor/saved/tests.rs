@@ -5,15 +5,18 @@ use std::time::Duration;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use prost::Message;
 use tokio::time::Instant;
+use towline_proto::v1::Directive;
 
 use super::{
     KEY,
     format::{FORMAT, ShardHeader},
+    load::Saved,
     shard_name, shard_of,
 };
 use crate::{
     executor::testing::{
-        SAVES, TestAgent, api_server::FakeApiServer, config_map, config_map_path, until,
+        SAVES, TestAgent, api_server::FakeApiServer, config_map, config_map_path, directive, pack,
+        spec_of, until,
     },
     work::WorkKey,
 };
@@ -150,4 +153,26 @@ async fn large_content_is_saved_in_parts_that_go_with_it() {
         agent.server.paths(SECRETS) == [shard_path("web")]
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_traceparent_of_a_directive_is_not_saved() {
+    let agent = TestAgent::start().await;
+    let secrets = agent.running.executor().context.secrets.clone();
+    // The first makes the Work's entry, and the second replaces its directive.
+    for revision in [1, 2] {
+        let packed = pack(spec_of(&[config_map("a", &revision.to_string())]));
+        let traced = Directive {
+            traceparent: "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01".into(),
+            ..directive("web", revision, Some(&packed))
+        };
+        agent.send_directive(traced, packed);
+        tokio::time::sleep(Duration::from_secs(3)).await;
+
+        let saved = Saved::load(&secrets).await.unwrap();
+        let (works, _) = saved.open("broker").unwrap();
+        let directive = &works[0].desired.directive;
+        assert_eq!(directive.revision, revision);
+        assert_eq!(directive.traceparent, "");
+    }
 }

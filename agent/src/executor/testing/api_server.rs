@@ -1,19 +1,23 @@
 //! A small stand-in for an API server: discovery, apply, get, delete, list and watch.
 //!
-//! It listens on a loopback port of the test's own runtime, as a `Member` is made from a
-//! kubeconfig.
+//! It is a service inside the client, with no socket, so a paused clock is exact.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-    sync::mpsc,
-    time::Instant,
-};
+use tokio::{sync::mpsc, time::Instant};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+type Response = http::Response<StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>>;
 
 const PLURALS: [(&str, &str); 4] = [
     ("ConfigMap", "configmaps"),
@@ -22,9 +26,8 @@ const PLURALS: [(&str, &str); 4] = [
     ("Job", "jobs"),
 ];
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct FakeApiServer {
-    pub(crate) port: u16,
     state: Arc<Mutex<State>>,
 }
 
@@ -37,6 +40,8 @@ struct State {
     log: Vec<(Request, Instant)>,
     /// Requests that start with one of these, as "METHOD /path", fail.
     outages: Vec<String>,
+    /// Requests that start with one of these are answered so much later.
+    delays: Vec<(String, Duration)>,
 }
 
 struct Change {
@@ -58,6 +63,19 @@ struct Request {
 }
 
 impl Request {
+    fn new(head: &http::request::Parts) -> Self {
+        let query = head.uri.query().unwrap_or_default();
+        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Self {
+            method: head.method.to_string(),
+            path: head.uri.path().into(),
+            query: pairs
+                .map(|(key, value)| (key.into(), decode(value)))
+                .collect(),
+        }
+    }
+
     fn starts_with(&self, prefix: &str) -> bool {
         format!("{} {}", self.method, self.path).starts_with(prefix)
     }
@@ -131,6 +149,14 @@ impl State {
         object
     }
 
+    fn delay_of(&self, request: &Request) -> Option<Duration> {
+        let (_, delay) = self
+            .delays
+            .iter()
+            .find(|(prefix, _)| request.starts_with(prefix))?;
+        Some(*delay)
+    }
+
     fn answer(&mut self, request: &Request, mut body: Value) -> (u16, Value) {
         let path = request.path.as_str();
         if self.outages.iter().any(|it| request.starts_with(it)) {
@@ -184,58 +210,31 @@ fn discovery(path: &str) -> Value {
 }
 
 impl FakeApiServer {
-    pub(crate) async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let server = Self {
-            port: listener.local_addr().unwrap().port(),
-            state: Arc::default(),
-        };
-        let accepting = server.clone();
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(accepting.clone().serve(stream));
-            }
-        });
-        // A paused clock jumps to the next timer whenever all tasks wait, even for a socket. This
-        // keeps the jumps short.
-        tokio::spawn(async {
-            loop {
-                tokio::time::sleep(Duration::from_millis(1)).await;
-            }
-        });
-        server
+    pub(crate) fn client(&self) -> kube::Client {
+        let server = self.clone();
+        let service = tower::service_fn(move |request| server.clone().serve(request));
+        kube::Client::new(service, "default")
     }
 
-    /// One request a connection.
-    async fn serve(self, stream: TcpStream) -> std::io::Result<()> {
-        stream.set_nodelay(true)?;
-        let mut stream = BufReader::new(stream);
-        let (request, body) = read_request(&mut stream).await?;
-        if !request.query.contains_key("watch") {
-            self.state
-                .lock()
-                .log
-                .push((request.clone(), Instant::now()));
-            let (code, answer) = self.state.lock().answer(&request, body);
-            let answer = answer.to_string();
-            let head = format!(
-                "HTTP/1.1 {code} -\r\nconnection: close\r\ncontent-length: {}",
-                answer.len()
-            );
-            return stream
-                .write_all(format!("{head}\r\n\r\n{answer}").as_bytes())
-                .await;
+    async fn serve(self, request: http::Request<kube::client::Body>) -> http::Result<Response> {
+        let (head, body) = request.into_parts();
+        let request = Request::new(&head);
+        if request.query.contains_key("watch") {
+            let events = self.state.lock().watch(request);
+            return respond(200, UnboundedReceiverStream::new(events).boxed());
         }
-        let mut events = self.state.lock().watch(request);
-        stream
-            .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n")
-            .await?;
-        loop {
-            tokio::select! {
-                Some(event) = events.recv() => stream.write_all(event.as_bytes()).await?,
-                _closed = stream.read_u8() => return Ok(()),
-            }
+        let body = body.collect().await.unwrap().to_bytes();
+        let body = serde_json::from_slice(&body).unwrap_or_default();
+        self.state
+            .lock()
+            .log
+            .push((request.clone(), Instant::now()));
+        let delay = self.state.lock().delay_of(&request);
+        if let Some(delay) = delay {
+            tokio::time::sleep(delay).await;
         }
+        let (code, answer) = self.state.lock().answer(&request, body);
+        respond(code, stream::iter([answer.to_string()]).boxed())
     }
 
     pub(crate) fn get(&self, path: &str) -> Option<Value> {
@@ -250,6 +249,10 @@ impl FakeApiServer {
             .filter(|path| path.starts_with(prefix))
             .cloned()
             .collect()
+    }
+
+    pub(crate) fn create(&self, path: &str, object: Value) {
+        self.state.lock().commit("ADDED", path, object);
     }
 
     /// Changes an object as somebody else would.
@@ -292,6 +295,11 @@ impl FakeApiServer {
         self.state.lock().outages.push(prefix.into());
     }
 
+    /// Delays the answers to the requests that start with "METHOD /path".
+    pub(crate) fn delay(&self, prefix: &str, delay: Duration) {
+        self.state.lock().delays.push((prefix.into(), delay));
+    }
+
     pub(crate) fn recover(&self) {
         self.state.lock().outages.clear();
     }
@@ -307,29 +315,9 @@ impl FakeApiServer {
     }
 }
 
-async fn read_request(stream: &mut BufReader<TcpStream>) -> std::io::Result<(Request, Value)> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        if stream.read_line(&mut head).await? == 0 {
-            return Err(std::io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    let length = head
-        .lines()
-        .find_map(|line| line.strip_prefix("content-length: "));
-    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
-    stream.read_exact(&mut body).await?;
-
-    let words: Vec<_> = head.splitn(3, ' ').collect();
-    let (path, query) = words[1].split_once('?').unwrap_or((words[1], ""));
-    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let request = Request {
-        method: words[0].into(),
-        path: path.into(),
-        query: pairs
-            .map(|(key, value)| (key.into(), decode(value)))
-            .collect(),
-    };
-    Ok((request, serde_json::from_slice(&body).unwrap_or_default()))
+fn respond(code: u16, pieces: BoxStream<'static, String>) -> http::Result<Response> {
+    let frames = pieces.map(|text| Ok(Frame::data(Bytes::from(text))));
+    http::Response::builder()
+        .status(code)
+        .body(StreamBody::new(frames.boxed()))
 }

@@ -36,21 +36,8 @@ fn default_load() -> LoadOptions {
     Flags::parse_from(["agent"]).load
 }
 
-pub(super) async fn member_of(server: &FakeApiServer) -> Member {
-    let url = format!("http://127.0.0.1:{}", server.port);
-    let kubeconfig = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "fake",
-        "contexts": [{"name": "fake", "context": {"cluster": "fake", "user": "fake"}}],
-        "clusters": [{"name": "fake", "cluster": {"server": url}}],
-        "users": [{"name": "fake", "user": {}}],
-    });
-    let file = std::env::temp_dir().join(format!("towline-kubeconfig-{:x}", fastrand::u64(..)));
-    std::fs::write(&file, kubeconfig.to_string()).unwrap();
-    let member = Member::new(Some(&file), default_load(), &Monitor::default()).await;
-    std::fs::remove_file(file).unwrap();
-    member.unwrap()
+pub(super) fn member_of(server: &FakeApiServer) -> Member {
+    Member::with_client(server.client(), default_load(), &Monitor::default())
 }
 
 pub(super) fn config_map(name: &str, value: &str) -> Value {
@@ -108,12 +95,12 @@ pub(super) struct TestAgent {
 
 impl TestAgent {
     pub(super) async fn start() -> Self {
-        Self::resume(FakeApiServer::start().await).await.unwrap()
+        Self::resume(FakeApiServer::default()).await.unwrap()
     }
 
     /// Starts from whatever has been saved on `server`.
     pub(super) async fn resume(server: FakeApiServer) -> Result<Self, NewerFormat> {
-        let secrets = Secrets::new(member_of(&server).await, Name::label("agent").unwrap());
+        let secrets = Secrets::new(member_of(&server), Name::label("agent").unwrap());
         let saved = Saved::load(&secrets).await.unwrap();
         let reports = Arc::new(Reports::default());
         let context = Context {
@@ -143,14 +130,16 @@ impl TestAgent {
 
     pub(super) fn send(&self, work: &str, revision: u32, manifests: &[Value]) {
         let packed = pack(spec_of(manifests));
+        self.send_directive(directive(work, revision, Some(&packed)), packed);
+    }
+
+    pub(super) fn send_directive(&self, directive: Directive, packed: Packed) {
+        let name = directive.name.clone();
         let executor = self.running.executor();
-        executor.announce(
-            vec![directive(work, revision, Some(&packed))],
-            BatchKind::Later,
-        );
+        executor.announce(vec![directive], BatchKind::Later);
         executor.receive(Chunk {
             workspace: "team".into(),
-            name: work.into(),
+            name,
             data: packed.bytes,
             last: true,
             ..Chunk::default()

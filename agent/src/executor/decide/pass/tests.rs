@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::RemovalTerms};
 use towline_proto::v1::{Policy, WorkSpec};
 
@@ -32,41 +32,21 @@ use crate::{
                 work::WorkState,
             },
         },
-        testing::{
-            api_server::{FakeApiServer, record_as_applied},
-            config_map, directive, member_of, pack, spec_of,
-        },
+        testing::{api_server::record_as_applied, config_map, directive, pack, spec_of},
     },
-    member::{Discovery, Lookup, Resource},
+    member::Resource,
     work::WorkKey,
 };
 
 const NOTHING: [&str; 0] = [];
 
-/// Only discovery makes a `Resource`, so these are fetched once.
-static RESOURCES: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(discover);
-
-#[tokio::main(flavor = "current_thread")]
-async fn discover() -> Vec<Arc<Resource>> {
-    let discovery = Discovery::new(member_of(&FakeApiServer::start().await).await);
-    let answered = Arc::new(Notify::new());
-    let since = Instant::now();
-    let mut resources = Vec::new();
-    for (api_version, kind) in [
-        ("v1", "ConfigMap"),
-        ("v1", "PersistentVolumeClaim"),
-        ("batch/v1", "Job"),
-    ] {
-        resources.push(loop {
-            match discovery.lookup(api_version, kind, since, &answered) {
-                Lookup::Served(resource) => break resource,
-                Lookup::Pending => answered.notified().await,
-                _ => panic!("{kind} is not served"),
-            }
-        });
-    }
-    resources
-}
+static RESOURCES: LazyLock<[Arc<Resource>; 3]> = LazyLock::new(|| {
+    [
+        Resource::for_test("v1", "ConfigMap"),
+        Resource::for_test("v1", "PersistentVolumeClaim"),
+        Resource::for_test("batch/v1", "Job"),
+    ]
+});
 
 /// Each is conclusive, so that no object has to be read first.
 fn sources() -> Vec<WatchState> {
