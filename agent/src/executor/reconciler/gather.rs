@@ -19,10 +19,10 @@ use crate::{
     executor::{
         decide::{
             apply::namespaces,
-            object::live::Live,
+            object::{live::Live, ownership::own_stamp},
             pass::{
                 Pass,
-                prune::OtherWorks,
+                prune::{OtherWorks, new_owner_questions},
                 request::PruneRequest,
                 snapshot::{
                     ApplySnapshot, Listing, NewOwner, Observation, Preconditions, SharedNamespace,
@@ -169,9 +169,13 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         };
         let key = &self.work.owner.work;
         let registry = &self.work.executor.registry;
+        // `Owner::ownership` settles every other case before it asks what the owner intends.
         if let Some(stamp) = &live.stamp
             && !stamp.released
             && (stamp.work != key.name || stamp.workspace != key.workspace)
+            && *stamp.broker == self.work.owner.broker
+            && !target.id.is("", "Namespace")
+            && own_stamp(&target.id, live).is_some()
         {
             let real_id = ObjectId {
                 namespace: live.namespace.to_string(),
@@ -270,16 +274,9 @@ impl<'w, 'a> Gatherer<'w, 'a> {
     }
 
     pub(super) fn new_owners(&self) -> BTreeMap<Arc<ObjectId>, NewOwner> {
-        let mut ids = BTreeSet::new();
-        for (id, candidate) in &self.state.progress.prune_candidates {
-            if !candidate.users.is_empty() {
-                ids.insert(id);
-                ids.extend(candidate.users.iter().map(|user| &user.id));
-            }
-        }
         let key = &self.work.owner.work;
         let mut new_owners = BTreeMap::new();
-        for id in ids {
+        for id in new_owner_questions(self.state, self.pass) {
             let registry = self.work.executor.registry.lock();
             if let Some(name) = registry.new_owner(key, id) {
                 let other = WorkKey {

@@ -141,8 +141,7 @@ pub(crate) struct PruneSnapshot<'a> {
     /// One for each prune candidate.
     pub(crate) candidates: BTreeMap<Arc<ObjectId>, Observation>,
     pub(crate) preconditions: Preconditions,
-    /// For the candidates that pods use, and for those pods' workloads: the other Work that wants
-    /// each, if one does.
+    /// For each of the `new_owner_questions`: the other Work that wants it, if one does.
     pub(crate) new_owners: BTreeMap<Arc<ObjectId>, NewOwner>,
 }
 

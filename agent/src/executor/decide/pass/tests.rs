@@ -14,7 +14,7 @@ use towline_proto::v1::{Policy, WorkSpec};
 use super::{
     Pass,
     apply::decide_apply,
-    prune::{decide_prune, untracked},
+    prune::{decide_prune, new_owner_questions, untracked},
     snapshot::{
         ApplySnapshot, Coverage, Listing, Observation, Preconditions, PruneScope, PruneSnapshot,
         View, WatchState,
@@ -27,6 +27,7 @@ use crate::{
                 live::Live,
                 ownership::{Owner, marks},
             },
+            prune::candidate::User,
             state::{
                 desired::{Content, Desired},
                 work::WorkState,
@@ -476,4 +477,30 @@ fn an_untracked_object_is_pruned_only_if_its_stamp_names_this_work() {
     let mut work = Fixture::applied(&[config_map("a", "1")]);
     work.cluster.append(&mut before_crash.cluster);
     assert_eq!(work.prune(all_met()), ["ours"]);
+}
+
+#[test]
+fn new_owners_are_looked_up_only_where_a_workload_may_not_stay() {
+    let mut work = Fixture::applied(&[config_map("old", "1"), job("stays"), job("leaves")]);
+    work.revise(Some(spec_of(&[job("stays")])));
+    work.apply();
+    let mut questions = |workload: &str, new_owner: Option<&str>| {
+        let id = ObjectId {
+            group: "batch".into(),
+            kind: "Job".into(),
+            namespace: "shop".into(),
+            name: workload.into(),
+        };
+        let mut candidates = work.state.progress_mut().prune_candidates.iter_mut();
+        let (_, old) = candidates.find(|(id, _)| id.name == "old").unwrap();
+        old.users = vec![User {
+            id: Arc::new(id),
+            new_owner: new_owner.map(String::from),
+        }];
+        let ids = new_owner_questions(&work.state, &work.pass);
+        ids.iter().map(|id| id.name.clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(questions("stays", None), NOTHING);
+    assert_eq!(questions("stays", Some("other")), ["stays"]);
+    assert_eq!(questions("leaves", None), ["old", "leaves"]);
 }

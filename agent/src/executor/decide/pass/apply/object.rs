@@ -201,6 +201,9 @@ impl Applier<'_> {
     /// Keeps the Works that share a Namespace from overwriting each other's labels and annotations.
     fn namespace_conflict(&mut self, index: usize, live: &Live) -> Option<Finding> {
         let shared = self.snapshot.mislabelled.get(&index)?;
+        if shared.others.is_empty() {
+            return None;
+        }
         let object = live.value();
         let manifest = desired_object(&self.plan.targets[index], &object, Scaling::ByManifest);
         let has_held = self.state.objects[index].was_applied;

@@ -20,6 +20,18 @@ use crate::executor::decide::{
     state::work::WorkState,
 };
 
+/// The workloads that still have pods of an earlier revision.
+pub(super) fn partly_updated(pass: &Pass) -> BTreeSet<&Arc<ObjectId>> {
+    let has_old_pods = |report: &&ObjectReport| {
+        report
+            .examination
+            .as_ref()
+            .is_some_and(|it| it.has_old_pods)
+    };
+    let reports = pass.reports.iter().filter(has_old_pods);
+    reports.map(|report| &report.id).collect()
+}
+
 /// The candidates whose deletion waits for such pods.
 pub(super) fn held_by_pods(
     snapshot: &PruneSnapshot<'_>,
@@ -32,18 +44,7 @@ pub(super) fn held_by_pods(
         rules,
         ..
     } = snapshot.scope;
-    let has_old_pods = |report: &&ObjectReport| {
-        report
-            .examination
-            .as_ref()
-            .is_some_and(|it| it.has_old_pods)
-    };
-    let partly_updated: BTreeSet<_> = pass
-        .reports
-        .iter()
-        .filter(has_old_pods)
-        .map(|report| &report.id)
-        .collect();
+    let partly_updated = partly_updated(pass);
     let pods_of = |user: &User| {
         if partly_updated.contains(&user.id) {
             return Some(Pods::Old(user.id.clone()));

@@ -48,6 +48,37 @@ struct Pruner<'a> {
     decision: PruneDecision,
 }
 
+/// The ids that [`decide_prune`] may look up in the snapshot's `new_owners`. Each costs a lock on
+/// the registry, so a workload that stays and is up to date is left out, as is what only such
+/// workloads use.
+pub(crate) fn new_owner_questions<'a>(
+    state: &'a WorkState,
+    pass: &Pass,
+) -> BTreeSet<&'a Arc<ObjectId>> {
+    let candidates = &state.progress.prune_candidates;
+    let mut ids = BTreeSet::new();
+    if candidates.is_empty() {
+        return ids;
+    }
+    let plan = state.plan();
+    let partly_updated = in_use::partly_updated(pass);
+    for (id, candidate) in candidates {
+        for user in &candidate.users {
+            let stays = plan.as_ref().is_some_and(|plan| plan.wants(&user.id));
+            // As `kept::is_used_by_released` needs.
+            let may_be_released = user.new_owner.is_some() || candidates.contains_key(&user.id);
+            if !stays || may_be_released {
+                ids.insert(&user.id);
+            }
+            // As `in_use::held_by_pods` needs.
+            if !stays || partly_updated.contains(&user.id) {
+                ids.insert(id);
+            }
+        }
+    }
+    ids
+}
+
 pub(crate) fn decide_prune(
     snapshot: &PruneSnapshot<'_>,
     state: &mut WorkState,
