@@ -408,50 +408,122 @@ fn owner(broker: u8, workspace: u8, work: u8) -> Owner {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
-    fn the_order_follows_waves_and_kinds_and_never_the_files(objects in prop::collection::vec((0..KINDS.len(), prop::option::of(-2..3i32)), 1..24), seed: u64) {
+    fn the_order_follows_waves_and_kinds_and_never_the_files(
+        objects in prop::collection::vec((0..KINDS.len(), prop::option::of(-2..3i32)), 1..24),
+        seed: u64,
+    ) {
         let name = |index: usize| format!("o{index}");
-        let mut manifests: Vec<_> = objects.iter().enumerate().map(|(index, (kind, _))| object(KINDS[*kind].0, KINDS[*kind].1, &name(index), json!({}))).collect();
-        let rule = |(index, (_, wave)): (usize, &(usize, Option<i32>))| Rule { r#match: Some(Match { name: name(index), ..Match::default() }), wave: *wave, ..Rule::default() };
+        let mut manifests: Vec<_> = objects
+            .iter()
+            .enumerate()
+            .map(|(index, (kind, _))| {
+                object(KINDS[*kind].0, KINDS[*kind].1, &name(index), json!({}))
+            })
+            .collect();
+        let rule = |(index, (_, wave)): (usize, &(usize, Option<i32>))| Rule {
+            r#match: Some(Match {
+                name: name(index),
+                ..Match::default()
+            }),
+            wave: *wave,
+            ..Rule::default()
+        };
         let order = |manifests: &[Value]| -> Vec<usize> {
             let plan = plan(manifests, objects.iter().enumerate().map(rule).collect());
-            plan.order.iter().map(|index| plan.targets[*index].id.name[1..].parse().unwrap()).collect()
+            plan.order
+                .iter()
+                .map(|index| plan.targets[*index].id.name[1..].parse().unwrap())
+                .collect()
         };
         let first = order(&manifests);
         fastrand::Rng::with_seed(seed).shuffle(&mut manifests);
         prop_assert_eq!(&order(&manifests), &first);
 
-        let lowest = objects.iter().map(|(_, wave)| wave.unwrap_or(0)).min().unwrap();
-        let rank = |index: &usize| (objects[*index].1.unwrap_or(if objects[*index].0 < 2 { lowest } else { 0 }), objects[*index].0.max(1));
+        let lowest = objects
+            .iter()
+            .map(|(_, wave)| wave.unwrap_or(0))
+            .min()
+            .unwrap();
+        let rank = |index: &usize| {
+            (
+                objects[*index]
+                    .1
+                    .unwrap_or(if objects[*index].0 < 2 { lowest } else { 0 }),
+                objects[*index].0.max(1),
+            )
+        };
         prop_assert!(first.iter().map(rank).is_sorted());
         prop_assert_eq!(first.len(), objects.len());
     }
 
     #[test]
     fn an_object_has_one_owner_and_is_never_taken_from_a_work_that_wants_it(
-        holder in (0..2u8, 0..2u8, 0..2u8), released: bool, is_copy: bool, adopts: bool, owner_intent in 0..4usize,
+        holder in (0..2u8, 0..2u8, 0..2u8),
+        released: bool,
+        is_copy: bool,
+        adopts: bool,
+        owner_intent in 0..4usize,
     ) {
-        let id = ObjectId { kind: "ConfigMap".into(), name: "a".into(), namespace: "n".into(), group: String::new() };
-        let stamped = ObjectId { name: if is_copy { "original".into() } else { "a".into() }, ..id.clone() };
-        let mut metadata = marks(&Stamp { released, ..owner(holder.0, holder.1, holder.2).stamp(&stamped, "n", 1, "h") });
-        (metadata["name"], metadata["namespace"]) = ("a".into(), "n".into());
+        let id = ObjectId {
+            kind: "ConfigMap".into(),
+            name: "a".into(),
+            namespace: "n".into(),
+            group: String::new(),
+        };
+        let stamped = ObjectId {
+            name: if is_copy {
+                "original".into()
+            } else {
+                "a".into()
+            },
+            ..id.clone()
+        };
+        let mut metadata = marks(&Stamp {
+            released,
+            ..owner(holder.0, holder.1, holder.2).stamp(&stamped, "n", 1, "h")
+        });
+        metadata["name"] = "a".into();
+        metadata["namespace"] = "n".into();
         let live = Live::parse(&json!({"metadata": metadata}).to_string()).unwrap();
         let is_held = !released && !is_copy;
-let owner_intent = [OwnerIntent::Wants, OwnerIntent::Releases, OwnerIntent::Unsettled, OwnerIntent::NotHere][owner_intent];
+        let owner_intent = [
+            OwnerIntent::Wants,
+            OwnerIntent::Releases,
+            OwnerIntent::Unsettled,
+            OwnerIntent::NotHere,
+        ][owner_intent];
 
         for who in (0..8u8).map(|bits| (bits >> 2, bits >> 1 & 1, bits & 1)) {
             let asker = owner(who.0, who.1, who.2);
-            let ownership = asker.ownership(&id, &live, |_| false, adopts.then_some(Existing::Adopt), |_| owner_intent);
+            let ownership = asker.ownership(
+                &id,
+                &live,
+                |_| false,
+                adopts.then_some(Existing::Adopt),
+                |_| owner_intent,
+            );
             let is_neighbour = (who.0, who.1) == (holder.0, holder.1);
             prop_assert_eq!(asker.owns(&id, &live), is_held && who == holder);
             match ownership {
                 Ownership::Ours => prop_assert!(is_held && who == holder),
-                Ownership::Take => prop_assert!(is_neighbour && !is_copy && (released || owner_intent == OwnerIntent::Releases)),
-                Ownership::Adopt => prop_assert!(adopts && (!is_held || who.0 == holder.0 && owner_intent == OwnerIntent::NotHere)),
+                Ownership::Take => prop_assert!(
+                    is_neighbour && !is_copy && (released || owner_intent == OwnerIntent::Releases)
+                ),
+                Ownership::Adopt => prop_assert!(
+                    adopts
+                        && (!is_held || who.0 == holder.0 && owner_intent == OwnerIntent::NotHere)
+                ),
                 Ownership::Refused(_) => prop_assert!(who != holder || is_copy),
-                Ownership::Use | Ownership::Fill => prop_assert!(false, "it is no Namespace, and Kubernetes does not make it"),
+                Ownership::Use | Ownership::Fill => {
+                    prop_assert!(false, "it is no Namespace, and Kubernetes does not make it")
+                }
             }
         }
     }

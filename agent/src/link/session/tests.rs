@@ -70,9 +70,10 @@ impl Broker {
             async move {
                 let session = Session::new(SESSION, &*handler, &reports);
                 let renewal = Renewal::new(None);
+                let answered = ReceiverStream::new(answered);
                 let Err(error) = tokio::select! {
                     ended = session.receive(ReceiverStream::new(inbound), |_| None) => ended,
-                    ended = session.report(sender, ReceiverStream::new(answered), &renewal) => ended,
+                    ended = session.report(sender, answered, &renewal) => ended,
                     () = session.wait_for_silence() => Err(LinkError::Silence),
                 };
                 error

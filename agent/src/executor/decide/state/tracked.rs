@@ -145,8 +145,8 @@ impl TrackedObject {
         tracked
     }
 
-    /// The object has been given its manifest. If nothing else needs an `ExtraState`, that memory is
-    /// given back.
+    /// The object has been given its manifest. If nothing else needs an `ExtraState`, that memory
+    /// is given back.
     pub(crate) fn forget_former(&mut self) {
         self.update_extra_state(|extra_state| extra_state.former = None);
         self.extra_state
