@@ -144,35 +144,6 @@ async fn placement_by_selector_follows_labels() -> Result<()> {
 }
 
 #[tokio::test]
-async fn deleted_and_edited_objects_are_repaired() -> Result<()> {
-    let fleet = Fleet::one().await?;
-    let plane = fleet.plane();
-    let settings = config_map(&fleet.namespace, "settings", "wanted");
-    fleet.deliver("app", &[&settings]).await?;
-    let first = plane.get(&settings).await?;
-
-    plane.delete(&settings).await?;
-    let second = eventually("the object to come back", async || {
-        plane.get(&settings).await
-    })
-    .await?;
-    assert_ne!(uid(&first), uid(&second));
-
-    plane
-        .patch(&settings, json!({"data": {"value": "edited"}}))
-        .await?;
-    eventually("the edit to be undone", async || {
-        let live = plane.get(&settings).await?;
-        ensure!(
-            live["data"] == settings["data"] && uid(&live) == uid(&second),
-            "{live}"
-        );
-        Ok(())
-    })
-    .await
-}
-
-#[tokio::test]
 async fn a_foreign_object_is_refused_and_outlives_the_work() -> Result<()> {
     let fleet = Fleet::one().await?;
     let foreign = fleet

@@ -56,9 +56,13 @@ async fn a_deleted_or_edited_object_is_repaired() {
     let agent = TestAgent::start().await;
     let path = config_map_path("a");
     agent.apply("web", 1, &[config_map("a", "1")]).await;
+    let uid = || agent.server.get(&path).unwrap()["metadata"]["uid"].clone();
+    let first = uid();
 
     agent.server.delete(&path);
     until("it is made again", || agent.server.get(&path).is_some()).await;
+    let second = uid();
+    assert_ne!(first, second);
 
     agent.server.edit(&path, |object| {
         object["data"]["key"] = "edited".into();
@@ -72,6 +76,7 @@ async fn a_deleted_or_edited_object_is_repaired() {
         agent.server.get(&path).unwrap()["data"]["key"] == "1"
     })
     .await;
+    assert_eq!(uid(), second, "an edit is undone in place");
     let repairs = &agent.running.executor().context.repairs;
     until("both are counted", || repairs.get() == 2).await;
 }
