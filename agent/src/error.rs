@@ -19,10 +19,3 @@ pub enum AgentError {
     #[error(transparent)]
     SavedWorks(#[from] NewerFormat),
 }
-
-// SHIM
-impl From<AgentError> for String {
-    fn from(error: AgentError) -> Self {
-        error.to_string()
-    }
-}

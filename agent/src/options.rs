@@ -7,11 +7,12 @@ use towline_common::{
     kubernetes::install::{self, Controller},
     model::{
         Invalid,
+        address::Address,
         clock::{DurationError, parse_duration},
         names::{Name, parse_label},
         spec::policy::parse_settle,
     },
-    runtime::{backoff::Backoff, net::Address, server::Telemetry},
+    runtime::{backoff::Backoff, server::Telemetry},
 };
 
 /// Runs in a member cluster: dials its broker, applies the Works that it is given, keeps them

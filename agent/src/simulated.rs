@@ -126,8 +126,7 @@ impl Simulated {
     }
 
     /// Ends only with an error that waiting cannot cure.
-    // SHIM: `E` is to be `AgentError`.
-    pub async fn run<E: From<AgentError>>(self) -> Result<(), E> {
+    pub async fn run(self) -> Result<(), AgentError> {
         let state = &*self.0;
         let identity = state.identity.lock().clone();
         let metrics = Metrics::new(&state.monitor);
@@ -141,7 +140,7 @@ impl Simulated {
             identity,
         };
         loop {
-            let credential = link.join().await.map_err(AgentError::JoinToken)?;
+            let credential = link.join().await?;
             tokio::select! {
                 () = link.serve(credential, state) => {}
                 () = state.cut.notified() => {}

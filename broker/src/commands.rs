@@ -7,9 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use towline_common::runtime::{
-    files::{self, Owner},
-    net::Address,
+use towline_common::{
+    model::address::Address,
+    runtime::files::{self, Owner},
 };
 use towline_proto::v1::BackupSummary;
 

@@ -9,13 +9,11 @@ use std::{
 use clap::{Args, Parser, Subcommand, value_parser};
 use towline_common::{
     model::{
+        address::{Address, AddressError},
         clock::{DurationError, parse_duration},
         names::Name,
     },
-    runtime::{
-        net::{Address, AddressError, parse_listen},
-        server::Telemetry,
-    },
+    runtime::{net::parse_listen, server::Telemetry},
 };
 
 /// Holds what should run on which Kubernetes clusters, and serves it to their agents.

@@ -5,13 +5,11 @@ use std::{ffi::OsString, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 use towline_agent::AgentError;
-use towline_common::{
-    model::{
-        crypto::random,
-        names::Name,
-        token::{JoinToken, TokenSecret},
-    },
-    runtime::net::Address,
+use towline_common::model::{
+    address::Address,
+    crypto::random,
+    names::Name,
+    token::{JoinToken, TokenSecret},
 };
 
 use crate::{

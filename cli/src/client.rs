@@ -7,10 +7,13 @@ use std::{
 
 use tonic::{Response, Status, transport::Channel};
 use towline_common::{
-    model::names::DEFAULT_WORKSPACE,
+    model::{
+        address::{Address, AddressError},
+        names::DEFAULT_WORKSPACE,
+    },
     runtime::{
         config::Context,
-        net::{Address, AddressError, ApiClient, Bearer, DialError, Dialer, Trust, TrustError},
+        net::{ApiClient, Bearer, DialError, Dialer, Trust, TrustError},
     },
 };
 use towline_proto::v1;

@@ -48,8 +48,6 @@ pub use net::{
     proxies::Proxy,
     relay::{Direction, Relay, RelayedConnection},
 };
-// SHIM
-pub use poll::WAIT_TIMEOUT as PATIENCE;
 pub use poll::{WAIT_TIMEOUT, consistently, eventually, secs, within};
 pub use towline::{
     agent::{Agent, AgentBuilder},
@@ -67,8 +65,6 @@ pub mod prelude {
     pub use serde_json::{Value, json};
     pub use towline_proto::v1;
 
-    // SHIM
-    pub use crate::PATIENCE;
     pub use crate::{
         Agent, Broker, Client, Command, ControlPlane, Direction, Fleet, Options, RealNode, Relay,
         WAIT_TIMEOUT, component, consistently, eventually, executable, node,

@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use futures::future::BoxFuture;
 use tonic::transport::Channel;
-use towline_common::runtime::net::{Address, Dialer};
+use towline_common::{model::address::Address, runtime::net::Dialer};
 use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 
 use crate::{identity::Identity, member::ApiError, work::BatchKind};

@@ -15,11 +15,14 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 use tonic::transport::Channel;
-use towline_common::runtime::{
-    backoff::Backoff,
-    net::{Address, Dialer, Trust},
-    refusal::Refusal,
-    server::Monitor,
+use towline_common::{
+    model::address::Address,
+    runtime::{
+        backoff::Backoff,
+        net::{Dialer, Trust},
+        refusal::Refusal,
+        server::Monitor,
+    },
 };
 use tracing::Instrument;
 

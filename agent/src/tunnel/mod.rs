@@ -14,10 +14,10 @@ use relay::Relay;
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use towline_common::{
-    model::text::causes,
+    model::{address::Address, text::causes},
     runtime::{
         net::{
-            Address, DialError, Dialer,
+            DialError, Dialer,
             tunnel::{self, Pipe},
         },
         refusal::explain,

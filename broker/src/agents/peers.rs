@@ -8,10 +8,13 @@ use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Status, Streaming, transport::Channel};
 use towline_common::{
-    model::clock::Time,
+    model::{
+        address::{Address, AddressError},
+        clock::Time,
+    },
     runtime::{
         net::{
-            Address, AddressError, DialError, Dialer, Trust, TrustError,
+            DialError, Dialer, Trust, TrustError,
             pieces::{gather, split},
             tunnel::{Failure, Pipe},
         },

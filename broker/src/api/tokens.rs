@@ -3,13 +3,11 @@
 use std::ops::Bound;
 
 use tonic::{Request, Status};
-use towline_common::{
-    model::{
-        AtField,
-        clock::{Time, parse_duration},
-        token::{JoinToken, TokenSecret},
-    },
-    runtime::net::Address,
+use towline_common::model::{
+    AtField,
+    address::Address,
+    clock::{Time, parse_duration},
+    token::{JoinToken, TokenSecret},
 };
 use towline_proto::v1::{self, token_service_server::TokenService};
 

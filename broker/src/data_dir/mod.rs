@@ -17,6 +17,7 @@ use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use towline_common::{
     model::{
+        address::Address,
         clock::Time,
         crypto::random,
         encoding, manifest,
@@ -26,7 +27,6 @@ use towline_common::{
     runtime::{
         config::{Config, ConfigError},
         files::{PRIVATE, PUBLIC},
-        net::Address,
     },
 };
 

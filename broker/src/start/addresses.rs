@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use towline_common::runtime::net::Address;
+use towline_common::model::address::Address;
 
 use crate::options::{Options, PeerAddress};
 

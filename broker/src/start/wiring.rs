@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
-use towline_common::runtime::{net::Address, server::Monitor};
+use towline_common::{model::address::Address, runtime::server::Monitor};
 
 use super::addresses::Addresses;
 use crate::{

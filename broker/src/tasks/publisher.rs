@@ -5,11 +5,8 @@ use std::{convert::Infallible, time::Duration};
 
 use tonic_health::{ServingStatus, server::HealthReporter};
 use towline_common::{
-    model::clock::Time,
-    runtime::{
-        net::{Address, HEARTBEAT_INTERVAL},
-        server::Monitor,
-    },
+    model::{address::Address, clock::Time},
+    runtime::{net::HEARTBEAT_INTERVAL, server::Monitor},
 };
 
 use crate::{data_dir::DataDir, fleet::Fleet, state::State};

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use towline_common::{
-    model::{text::quote, token::TokenSecret},
+    model::{address::Address, text::quote, token::TokenSecret},
     runtime::{
         config::{Config, Context},
-        net::{Address, parse_certificates},
+        net::parse_certificates,
     },
 };
 

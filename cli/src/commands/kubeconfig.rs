@@ -3,10 +3,10 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use towline_common::{
-    model::{manifest, names::Name, states::ClusterState},
+    model::{address::Address, manifest, names::Name, states::ClusterState},
     runtime::{
         config::Context,
-        net::{Address, BROKER_NAME, Dialer, Trust, tunnel::Destination},
+        net::{BROKER_NAME, Dialer, Trust, tunnel::Destination},
     },
 };
 

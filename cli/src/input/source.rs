@@ -106,7 +106,7 @@ fn paste_mistake(line: &str, is_json: bool) -> Option<&'static str> {
 }
 
 fn at_line(name: &str, error: SyntaxError) -> Invalid {
-    Invalid::new(format!("{name}:{}", error.line), error.problem)
+    Invalid::new(format!("{name}:{}", error.line), error.problem.to_string())
 }
 
 pub(crate) fn is_stdin(path: &Path) -> bool {

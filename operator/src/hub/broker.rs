@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
 use tonic::{Code, Response, Status};
-use towline_common::runtime::net::{self, Address, Bearer, Dialer, Trust};
+use towline_common::{
+    model::address::Address,
+    runtime::net::{self, Bearer, Dialer, Trust},
+};
 use towline_proto::v1;
 
 use super::problem::{Reason, Result};

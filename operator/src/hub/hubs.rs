@@ -6,8 +6,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 use towline_common::{
-    model::{AtField, Invalid, names::Name, text::count},
-    runtime::{config::Config, net::Address},
+    model::{AtField, Invalid, address::Address, names::Name, text::count},
+    runtime::config::Config,
 };
 use towline_proto::v1;
 

@@ -10,11 +10,11 @@ use towline_common::{
     kubernetes::install,
     model::{
         AtField, Invalid,
+        address::Address,
         clock::parse_duration,
         names::{Name, check_labels},
         text::quote,
     },
-    runtime::net::Address,
 };
 
 use super::resource::{Agent, AgentSpec, Installation, Mode, PodField};

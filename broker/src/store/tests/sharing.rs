@@ -2,7 +2,7 @@
 
 use std::{sync::mpsc, thread, time::Duration};
 
-use towline_tests::{Direction, PATIENCE, Relay};
+use towline_tests::{Direction, Relay, WAIT_TIMEOUT};
 
 use super::*;
 use crate::fleet::model::replay::replay_commits;
@@ -21,12 +21,12 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
     let follower = backend.open();
     let (wake, woken) = mpsc::channel();
     follower.on_foreign_commit(move || wake.send(()).unwrap_or_default());
-    woken.recv_timeout(PATIENCE).unwrap();
+    woken.recv_timeout(WAIT_TIMEOUT).unwrap();
     let missed = follower.commits_since(0, LockMode::NoLock);
     assert!(matches!(missed, Ok(Missed::Commits(commits)) if commits.is_empty()));
 
     let mut world = stored_world(&writer);
-    woken.recv_timeout(PATIENCE).unwrap();
+    woken.recv_timeout(WAIT_TIMEOUT).unwrap();
     let first = world.fleet.clone();
     world
         .apply("other", "", &["object"], "Keep", false)

@@ -7,10 +7,7 @@ mod tests;
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use towline_common::{
-    model::{clock::Time, crypto::random},
-    runtime::net::Address,
-};
+use towline_common::model::{address::Address, clock::Time, crypto::random};
 
 use crate::{
     agents::sessions::{EndReason, Sessions},

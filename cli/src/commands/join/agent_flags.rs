@@ -9,8 +9,7 @@ use clap::Args;
 use serde_json::Value;
 use towline_common::{
     kubernetes::install::{self, AgentInstall, Proxy},
-    model::manifest::items,
-    runtime::net::Address,
+    model::{address::Address, manifest::items},
 };
 
 use crate::{

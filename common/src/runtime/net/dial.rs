@@ -17,11 +17,11 @@ use tonic::transport::{Channel, Endpoint};
 use tower::{BoxError, ServiceExt};
 
 use super::{
-    Address,
     limits::{HANDSHAKE_TIMEOUT, HEARTBEAT_TIMEOUT},
     tls::{TrustError, parse_certificates, parse_key, provider},
     trust::Trust,
 };
+use crate::model::address::Address;
 use crate::model::text::causes;
 
 /// A client that offers this beside h2 asks for the certificate of the broker's own CA, even where

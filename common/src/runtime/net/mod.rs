@@ -1,4 +1,4 @@
-//! Reaching a broker: its address, the proxy on the way, and whom to trust.
+//! Reaching a broker: the proxy on the way, and whom to trust.
 
 mod api;
 mod dial;
@@ -12,7 +12,6 @@ mod trust;
 pub mod tunnel;
 mod verifier;
 
-pub use crate::model::address::{Address, AddressError}; // SHIM
 pub use api::{ApiClient, Bearer};
 pub use dial::{DialError, Dialer, FALLBACK_CA_ALPN, OWN_CA_ALPN};
 pub use keys::new_key;

@@ -5,7 +5,7 @@
 //! and [`RUN_WHOLE`].
 
 use tokio::task::JoinSet;
-use towline_agent::simulated::Simulated;
+use towline_agent::{AgentError, simulated::Simulated};
 use towline_tests::prelude::*;
 
 use super::{
@@ -90,7 +90,7 @@ fn runnable_blocks(page: &Page) -> Vec<Vec<String>> {
     blocks
 }
 
-async fn join_members(broker: &Broker, page: &Page) -> Result<JoinSet<Result<(), String>>> {
+async fn join_members(broker: &Broker, page: &Page) -> Result<JoinSet<Result<(), AgentError>>> {
     let client = broker.client()?;
     let mut members = JoinSet::new();
     let is_named = |name: &&str| {

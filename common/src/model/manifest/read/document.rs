@@ -68,10 +68,3 @@ impl SyntaxProblem {
         }
     }
 }
-
-// SHIM
-impl From<SyntaxProblem> for String {
-    fn from(problem: SyntaxProblem) -> Self {
-        problem.to_string()
-    }
-}

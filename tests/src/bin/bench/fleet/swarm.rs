@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use tokio::task::JoinSet;
-use towline_agent::simulated::Simulated;
+use towline_agent::{AgentError, simulated::Simulated};
 use towline_tests::prelude::*;
 
 use super::{SHARDS, until};
@@ -15,7 +15,7 @@ const JOIN_BATCH: usize = 500;
 #[derive(Default)]
 pub(super) struct Swarm {
     pub(super) agents: Vec<Simulated>,
-    tasks: JoinSet<Result<(), String>>,
+    tasks: JoinSet<Result<(), AgentError>>,
 }
 
 impl Swarm {
