@@ -322,7 +322,7 @@ impl SessionHandler for Controllers<'_> {
     ) -> Option<BoxFuture<'static, ()>> {
         let Summons { capability, ticket } = summons;
         match capability.parse().ok()? {
-            Capability::Errand => {
+            Capability::Query => {
                 let executor = self.executor?.clone();
                 let query = executor.run_query(connection.channel.clone(), ticket);
                 Some(Box::pin(query))

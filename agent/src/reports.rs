@@ -42,10 +42,10 @@ pub(crate) struct Reports {
 
 #[derive(Default)]
 struct State {
-    api_health: Latest<ApiHealth>,
-    facts: Latest<ClusterFacts>,
+    api_health: LatestReport<ApiHealth>,
+    facts: LatestReport<ClusterFacts>,
     /// Encoded, which takes less memory. A Work that is held but not yet checked has no value.
-    works: HashMap<WorkKey, Latest<Box<[u8]>>>,
+    works: HashMap<WorkKey, LatestReport<Box<[u8]>>>,
     /// First come, first sent, so that a Work that changes all the time cannot crowd out the
     /// others.
     queue: VecDeque<WorkKey>,
@@ -53,7 +53,7 @@ struct State {
 
 /// The newest value of one report, and how much of it the broker has.
 #[derive(Default)]
-struct Latest<T> {
+struct LatestReport<T> {
     value: Option<T>,
     /// This very value has been sent in this session.
     is_sent: bool,
@@ -61,7 +61,7 @@ struct Latest<T> {
     is_known: bool,
 }
 
-impl<T: PartialEq + Clone> Latest<T> {
+impl<T: PartialEq + Clone> LatestReport<T> {
     fn is_due(&self) -> bool {
         self.value.is_some() && !self.is_sent
     }
@@ -133,7 +133,7 @@ impl Reports {
 
     /// A Work that has not been checked yet is Pending.
     pub(crate) fn work_states(&self) -> Vec<AssignmentState> {
-        let state_of = |latest: &Latest<Box<[u8]>>| {
+        let state_of = |latest: &LatestReport<Box<[u8]>>| {
             let Some(encoded) = &latest.value else {
                 return Some(AssignmentState::Pending);
             };
@@ -173,7 +173,7 @@ impl Reports {
         while bytes < TARGET_MESSAGE_BYTES
             && let Some(work) = state.queue.pop_front()
         {
-            if let Some(encoded) = state.works.get_mut(&work).and_then(Latest::take) {
+            if let Some(encoded) = state.works.get_mut(&work).and_then(LatestReport::take) {
                 bytes += encoded.len();
                 // `set_work` encoded it, so it decodes.
                 if let Ok(report) = WorkReport::decode(&*encoded) {

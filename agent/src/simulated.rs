@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio_stream::StreamExt;
 use tonic::transport::Channel;
 use towline_common::{
-    model::{bundle::Packed, manifest::ObjectId, states::AssignmentState},
+    model::{bundle::PackedBundle, manifest::ObjectId, states::AssignmentState},
     runtime::server::Monitor,
 };
 use towline_proto::v1::{self, agent_service_client::AgentServiceClient};
@@ -178,11 +178,11 @@ fn facts() -> v1::ClusterFacts {
 
 /// None if the bundle is damaged.
 fn objects_in(directive: &v1::Directive, bundle: Vec<u8>) -> Option<Vec<ObjectId>> {
-    let packed = Packed {
+    let packed = PackedBundle {
         digest: directive.digest.parse().ok()?,
         bytes: bundle.into(),
     };
-    let spec = packed.open().ok()?.spec?;
+    let spec = packed.unpack().ok()?.spec?;
     let id_of = |text: &String| {
         let manifest = serde_json::from_str(text).ok()?;
         ObjectId::of(&manifest, &spec.default_namespace).ok()

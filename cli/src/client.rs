@@ -13,7 +13,7 @@ use towline_common::{
     },
     runtime::{
         config::Context,
-        net::{ApiClient, Bearer, DialError, Dialer, Trust, TrustError},
+        net::{ApiClient, Bearer, DialError, Dialer, TlsSetupError, Trust},
     },
 };
 use towline_proto::v1;
@@ -37,7 +37,7 @@ pub(crate) enum ContextError {
     #[error("its token is malformed")]
     MalformedToken,
     #[error(transparent)]
-    Trust(#[from] TrustError),
+    Trust(#[from] TlsSetupError),
 }
 
 /// Whether a Work comes with its manifests, which may be large.

@@ -3,7 +3,7 @@
 use prost::{Message, Name};
 use prost_reflect::DynamicMessage;
 use serde_json::{Value, json};
-use towline_common::model::document::{as_structure, schema};
+use towline_common::model::proto_json::{as_structure, schema};
 use towline_proto::v1;
 
 use crate::{error::Result, terminal::is_terminal_control};

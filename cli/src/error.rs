@@ -3,10 +3,10 @@
 use tonic::{Code, Status};
 use towline_common::{
     kubernetes::OpenError,
-    model::{Invalid, document::DocumentError, manifest::ToYamlError, names::NameError},
+    model::{Invalid, manifest::ToYamlError, names::NameError, proto_json::DocumentError},
     runtime::{
         config::ConfigError,
-        net::{DialError, TrustError},
+        net::{DialError, TlsSetupError},
         refusal,
     },
 };
@@ -45,7 +45,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Name(#[from] NameError),
     #[error(transparent)]
-    Trust(#[from] TrustError),
+    Trust(#[from] TlsSetupError),
     #[error(transparent)]
     Kubeconfig(#[from] OpenError),
     #[error(transparent)]

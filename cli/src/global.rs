@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use clap::Args;
 use towline_common::{
-    model::text::{quote, some_of},
+    model::text::{list_some, quote},
     runtime::config::{Config, Context},
 };
 
@@ -93,7 +93,7 @@ pub(crate) fn context<'a>(config: &'a mut Config, name: &str) -> Result<&'a mut 
     let known = if config.contexts.is_empty() {
         "none".into()
     } else {
-        some_of(config.contexts.keys())
+        list_some(config.contexts.keys())
     };
     let missing = || {
         Error::Failed(format!(

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
 use towline_common::{
-    model::states::WatchStep,
+    model::states::WatchEventType,
     runtime::{backoff::Backoff, net::ApiClient},
 };
 use towline_proto::v1;
@@ -64,7 +64,7 @@ macro_rules! watched {
 
             fn resume_after(&mut self, response: &Self::Response) {
                 // A list that was cut short must start again, so Reset forgets the token.
-                if !response.resume_token.is_empty() || response.r#type == WatchStep::Reset {
+                if !response.resume_token.is_empty() || response.r#type == WatchEventType::Reset {
                     self.resume_token.clone_from(&response.resume_token);
                 }
             }
@@ -209,19 +209,19 @@ impl<'a, R: Watched> Changes<'a, R> {
             }
             let (step, resource) = R::step(self.watch.next().await?);
             match step.parse() {
-                Ok(WatchStep::Reset) => self.unconfirmed.append(&mut self.present),
-                Ok(WatchStep::Changed) => {
+                Ok(WatchEventType::Reset) => self.unconfirmed.append(&mut self.present),
+                Ok(WatchEventType::Changed) => {
                     self.unconfirmed.remove(resource.name());
                     self.present.insert(resource.name().into());
                     return Ok(Change::Present(resource));
                 }
-                Ok(WatchStep::Deleted) => {
+                Ok(WatchEventType::Deleted) => {
                     let was_present = self.present.remove(resource.name());
                     if was_present {
                         return Ok(Change::Gone(resource.name().into()));
                     }
                 }
-                Ok(WatchStep::Synced) => self.is_finishing_list = true,
+                Ok(WatchEventType::Synced) => self.is_finishing_list = true,
                 // A newer broker may have more to say.
                 Err(_) => {}
             }

@@ -13,7 +13,7 @@ pub mod v1 {
 
 impl v1::Directive {
     /// The sequence at which its desired state was set. New health rules raise only `sequence`.
-    pub fn order_sequence(&self) -> u64 {
+    pub fn desired_sequence(&self) -> u64 {
         if self.ordered_at == 0 {
             self.sequence
         } else {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use towline_common::model::bundle::{MAX_BUNDLE_BYTES, Packed};
+use towline_common::model::bundle::{MAX_BUNDLE_BYTES, PackedBundle};
 use towline_proto::v1::{Chunk, Dependency, Directive, HeldWork, Tombstone, WorkReport};
 
 use super::{
@@ -136,7 +136,7 @@ impl Executor {
     }
 
     /// Returns the bundle, once it is whole.
-    fn append_chunk(&self, key: &WorkKey, chunk: &Chunk) -> Option<Packed> {
+    fn append_chunk(&self, key: &WorkKey, chunk: &Chunk) -> Option<PackedBundle> {
         let mut registry = self.registry.lock();
         let incoming = registry.incoming.get_mut(key)?;
         let bytes = incoming.bytes.as_mut()?;
@@ -148,13 +148,13 @@ impl Executor {
             return None;
         }
         let bytes = incoming.bytes.take()?.into_boxed_slice().into();
-        Some(Packed {
+        Some(PackedBundle {
             digest: incoming.directive.digest.parse().ok()?,
             bytes,
         })
     }
 
-    fn unpack(self: &Arc<Self>, key: WorkKey, packed: Packed) {
+    fn unpack(self: &Arc<Self>, key: WorkKey, packed: PackedBundle) {
         let content = Content::open(packed);
         let registry = &mut *self.registry.lock();
         // Another directive may have come meanwhile.
@@ -210,7 +210,7 @@ impl Executor {
         entry.wake.notify_one();
         let held = &entry.desired.directive;
         let new = &desired.directive;
-        if new.order_sequence() < held.order_sequence() && new.digest != held.digest {
+        if new.desired_sequence() < held.desired_sequence() && new.digest != held.digest {
             entry.refused = Some(desired);
             return;
         }
@@ -306,7 +306,7 @@ fn terms_of(entry: &WorkEntry) -> Option<Tombstone> {
     held.or_else(|| {
         let spec = entry
             .contents()
-            .find_map(|content| content.packed.open().ok()?.spec)?;
+            .find_map(|content| content.packed.unpack().ok()?.spec)?;
         let service_account = spec.service_account;
         Some(Tombstone {
             policy: spec.policy,

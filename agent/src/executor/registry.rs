@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::stands_for};
+use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::is_same_object};
 use towline_proto::v1::{Dependency, Directive};
 
 use super::decide::{
@@ -151,7 +151,7 @@ impl Registry {
         let objects = self
             .objects
             .range((Arc::new(id.clone()), WorkKey::default())..)
-            .take_while(|(declared, _)| stands_for(declared, id));
+            .take_while(|(declared, _)| is_same_object(declared, id));
         objects.filter_map(|(_, work)| self.works.get_key_value(work))
     }
 

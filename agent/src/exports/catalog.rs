@@ -60,7 +60,7 @@ impl Default for Catalog {
 /// None withdraws the record.
 pub(super) fn read(record: ExportRecord) -> Result<(RecordId, Option<Record>), Invalid> {
     let id = RecordId::of(&record)?;
-    let Some(content) = Content::read(record.content) else {
+    let Some(content) = Content::from_bytes(record.content) else {
         return Ok((id, None));
     };
     let part = match id.slice {
@@ -105,7 +105,7 @@ impl Catalog {
         service: &ServiceId,
     ) -> impl Iterator<Item = (&RecordId, &Record)> {
         self.records
-            .range(RecordId::before(service)..)
+            .range(RecordId::lower_bound(service)..)
             .take_while(move |(id, _)| id.service == *service)
     }
 

@@ -19,7 +19,7 @@ use super::{
     labels::{IMPORTED_LABEL, SERVICE_LABEL, SOURCE_LABEL},
     objects::{self, Meta, ObjectKey, Spec},
     offer::{Export, Offer, OfferedRecord, ServiceExport, Unexportable},
-    reflector::{Reflector, WatchState},
+    reflector::{Reflector, ReflectorState},
     served::Served,
 };
 use crate::member::escape;
@@ -131,11 +131,11 @@ pub(super) async fn keep_current(context: &Arc<Context>) -> Infallible {
             watch_states.push(watch.services.watch_state());
             watch_states.push(watch.slices.watch_state());
         }
-        if watch_states.contains(&WatchState::Failed) {
+        if watch_states.contains(&ReflectorState::Failed) {
             context
                 .offer
                 .send_if_modified(|offer| offer.take().is_some());
-        } else if watch_states.contains(&WatchState::Loading) {
+        } else if watch_states.contains(&ReflectorState::Loading) {
             continue;
         } else if wanted.is_empty() || context.offer.borrow().is_some() {
             // An export that is not watched yet is left out. Only in a first offer would that

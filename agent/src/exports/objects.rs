@@ -30,11 +30,11 @@ pub(super) struct Meta {
     creation_timestamp: Option<Timestamp>,
     pub(super) deletion_timestamp: Option<String>,
     labels: BTreeMap<String, String>,
-    owner_references: Vec<Owner>,
+    owner_references: Vec<OwnerReference>,
 }
 
 #[derive(Deserialize)]
-struct Owner {
+struct OwnerReference {
     uid: String,
 }
 
@@ -211,13 +211,13 @@ impl Spec {
 #[serde(default)]
 struct Endpoint {
     addresses: Vec<String>,
-    conditions: Readiness,
+    conditions: EndpointConditions,
     hostname: String,
     zone: String,
 }
 
 #[derive(Deserialize, Default)]
-struct Readiness {
+struct EndpointConditions {
     ready: Option<bool>,
     serving: Option<bool>,
     terminating: Option<bool>,

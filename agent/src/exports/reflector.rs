@@ -28,7 +28,7 @@ pub(super) struct Entry<T> {
 
 /// Whether the entries can be trusted.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum WatchState {
+pub(super) enum ReflectorState {
     Loading,
     Current,
     Failed,
@@ -41,7 +41,7 @@ type Observer<T> = Box<dyn Fn(Option<(&ObjectKey, &T)>) + Send + Sync>;
 
 struct State<T> {
     entries: Entries<T>,
-    watch_state: WatchState,
+    watch_state: ReflectorState,
     /// How far the watch has come.
     version: u64,
 }
@@ -100,12 +100,12 @@ impl<T: Send + 'static> Reflector<T> {
         }
     }
 
-    pub(super) fn watch_state(&self) -> WatchState {
+    pub(super) fn watch_state(&self) -> ReflectorState {
         self.shared.state.lock().watch_state
     }
 
     pub(super) fn is_current(&self) -> bool {
-        self.watch_state() == WatchState::Current
+        self.watch_state() == ReflectorState::Current
     }
 
     pub(super) fn entries(&self) -> MappedMutexGuard<'_, Entries<T>> {
@@ -172,7 +172,7 @@ impl<T> Shared<T> {
     fn new(read: Reader<T>, observe: Observer<T>) -> Arc<Self> {
         let state = Mutex::new(State {
             entries: Entries::new(),
-            watch_state: WatchState::Loading,
+            watch_state: ReflectorState::Loading,
             version: 0,
         });
         Arc::new(Self {
@@ -249,7 +249,7 @@ impl<T: Send> Listener for ReflectorListener<T> {
         let version = version_number(version);
         *self.shared.state.lock() = State {
             entries,
-            watch_state: WatchState::Current,
+            watch_state: ReflectorState::Current,
             version,
         };
         (self.shared.observe)(None);
@@ -276,10 +276,10 @@ impl<T: Send> Listener for ReflectorListener<T> {
         }
         let was = std::mem::replace(
             &mut self.shared.state.lock().watch_state,
-            WatchState::Failed,
+            ReflectorState::Failed,
         );
         // An API server that is down is reported as that.
-        if was != WatchState::Failed && error.is_not_allowed() {
+        if was != ReflectorState::Failed && error.is_not_allowed() {
             tracing::warn!("multi-cluster Services are held up: {error}");
         }
         (self.shared.observe)(None);

@@ -16,7 +16,7 @@ use towline_common::{
     model::{
         AtField, Invalid,
         bundle::Digest,
-        exports::{RecordId, in_messages, read_held},
+        exports::{RecordId, parse_inventory_entry, split_into_messages},
         names::Name,
     },
     runtime::refusal::explain,
@@ -127,7 +127,7 @@ async fn receive_hello(
         let message = next_message(inbound).await?;
         terms = terms.or(message.terms);
         for held in &message.held {
-            let (id, digest) = read_held(held)?;
+            let (id, digest) = parse_inventory_entry(held)?;
             sent.insert(id, digest);
         }
         if message.complete {
@@ -151,7 +151,7 @@ async fn upload(
     loop {
         let offer = offers.borrow_and_update().clone();
         let offer = offer.ok_or(SyncError::MemberUnreadable)?;
-        let records = in_messages(differences(&offer, &catalogs.borrow(), &mut sent));
+        let records = split_into_messages(differences(&offer, &catalogs.borrow(), &mut sent));
         batch.extend(records.into_iter().map(|records| SyncServicesRequest {
             records,
             ..Default::default()
@@ -174,9 +174,9 @@ fn held_messages(catalog: &Catalog) -> Vec<SyncServicesRequest> {
     let held = catalog
         .records
         .iter()
-        .map(|(id, record)| id.held(&record.content.digest));
+        .map(|(id, record)| id.inventory_entry(&record.content.digest));
     let mut messages = Vec::new();
-    for held in in_messages(held) {
+    for held in split_into_messages(held) {
         messages.push(SyncServicesRequest {
             held,
             ..Default::default()
@@ -210,14 +210,14 @@ fn differences(offer: &Offer, catalog: &Catalog, sent: &mut Sent) -> Vec<ExportR
                 slice: slice.clone(),
             };
             if before.remove(&id) != Some(content.digest) {
-                changed.push(id.holding(content));
+                changed.push(id.with_content(content));
             }
             sent.insert(id, content.digest);
         }
     }
     before
         .keys()
-        .map(RecordId::withdrawn)
+        .map(RecordId::withdrawal)
         .chain(changed)
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use towline_common::{model::names::LabelError, runtime::net::TrustError};
+use towline_common::{model::names::LabelError, runtime::net::TlsSetupError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum FactsError {
@@ -21,7 +21,7 @@ pub enum CaFileError {
     #[error(transparent)]
     Unreadable(#[from] io::Error),
     #[error(transparent)]
-    NoCertificates(#[from] TrustError),
+    NoCertificates(#[from] TlsSetupError),
     #[error("it must hold certificates alone, and at most 64 KiB of them")]
     KeyOrTooLarge,
 }

@@ -20,7 +20,7 @@ pub(super) async fn run(
     health: &Health,
     monitor: &Monitor,
 ) {
-    let mut readiness = Readiness {
+    let mut readiness = ProbeState {
         is_ready: true,
         streak: 0,
     };
@@ -53,13 +53,13 @@ pub(super) async fn run(
     }
 }
 
-struct Readiness {
+struct ProbeState {
     is_ready: bool,
     /// Probes in a row that said otherwise.
     streak: u32,
 }
 
-impl Readiness {
+impl ProbeState {
     /// Returns whether this probe has changed the readiness.
     fn record(&mut self, passed: bool, failure_threshold: u32, success_threshold: u32) -> bool {
         self.streak = if passed == self.is_ready {
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn only_an_unbroken_run_of_probes_changes_readiness() {
-        let mut readiness = Readiness {
+        let mut readiness = ProbeState {
             is_ready: true,
             streak: 0,
         };

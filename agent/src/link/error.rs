@@ -7,7 +7,7 @@ use towline_common::{
     kubernetes::install::IDENTITY_SECRET,
     model::token::TokenError,
     runtime::{
-        net::{DialError, HEARTBEAT_TIMEOUT, TrustError},
+        net::{DialError, HEARTBEAT_TIMEOUT, TlsSetupError},
         refusal::{Refusal, explain},
     },
 };
@@ -51,12 +51,12 @@ pub(super) enum LinkError {
     SigningRequest(#[from] rcgen::Error),
     /// TLS cannot be set up for the CA that the join token pins.
     #[error("cannot prepare a certificate request: {0}")]
-    PinnedCa(TrustError),
+    PinnedCa(TlsSetupError),
     #[error(
         "the identity in the Secret {IDENTITY_SECRET} is not usable: {0}; \
          give the agent a new token from `towline token create`"
     )]
-    UnusableIdentity(TrustError),
+    UnusableIdentity(TlsSetupError),
 }
 
 /// The broker said no, as opposed to failing.

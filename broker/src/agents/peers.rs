@@ -14,7 +14,7 @@ use towline_common::{
     },
     runtime::{
         net::{
-            DialError, Dialer, Trust, TrustError,
+            DialError, Dialer, TlsSetupError, Trust,
             pieces::{gather, split},
             tunnel::{Failure, Pipe},
         },
@@ -55,7 +55,7 @@ pub(crate) enum ConnectError {
     #[error(transparent)]
     Certificate(#[from] PkiError),
     #[error(transparent)]
-    Trust(#[from] TrustError),
+    Trust(#[from] TlsSetupError),
     #[error(transparent)]
     Dial(#[from] DialError),
 }

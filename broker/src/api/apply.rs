@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use prost::Message;
 use tonic::Status;
 use towline_common::model::{
-    AtField, Invalid, manifest::ObjectId, names::Name, spec, states::Outcome,
+    AtField, Invalid, manifest::ObjectId, names::Name, spec, states::ApplyOutcome,
 };
 use towline_proto::v1;
 use tracing::Span;
@@ -37,7 +37,7 @@ pub(super) struct UncommittedApply {
     pub(crate) before: Fleet,
     pub(crate) after: Fleet,
     pub(crate) drafts: Arc<Vec<Draft>>,
-    pub(crate) outcomes: Vec<Outcome>,
+    pub(crate) outcomes: Vec<ApplyOutcome>,
     /// What the brake would say.
     pub(crate) needs_confirmation: Option<String>,
 }

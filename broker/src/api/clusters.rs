@@ -8,7 +8,7 @@ use towline_common::model::{
     AtField,
     names::{Labels, Name},
     selector,
-    states::WatchStep,
+    states::WatchEventType,
 };
 use towline_proto::v1::{self, cluster_service_server::ClusterService};
 
@@ -371,13 +371,13 @@ impl Watched for v1::Cluster {
     fn respond(
         sessions: &Sessions,
         fleet: &Fleet,
-        step: WatchStep,
+        step: WatchEventType,
         key: Option<&Key>,
         resume_token: String,
     ) -> Self::Response {
         let cluster = key.map(|key| {
             let whole = match step {
-                WatchStep::Changed => cluster_summary(sessions, fleet, key),
+                WatchEventType::Changed => cluster_summary(sessions, fleet, key),
                 _ => None,
             };
             whole.unwrap_or_else(|| Self {

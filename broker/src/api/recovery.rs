@@ -9,7 +9,7 @@ use towline_common::model::{
     AtField, Invalid,
     bundle::Digest,
     names::Name,
-    states::{Accept, RecoveryAction},
+    states::{RecoveryAction, RecoverySource},
     text::quote,
 };
 use towline_proto::v1::{self, recovery_service_server::RecoveryService};
@@ -20,7 +20,7 @@ use super::{
     status::internal,
 };
 use crate::{
-    agents::queries::{HeldWork, Queries},
+    agents::queries::{AgentCopy, Queries},
     auth::Caller,
     fleet::{
         Fleet, Tx,
@@ -46,7 +46,7 @@ pub(crate) struct RecoveryApi {
 /// What the admin has chosen.
 struct Decision {
     /// Whose version wins. None only shows the divergences.
-    accept: Option<Accept>,
+    accept: Option<RecoverySource>,
     /// The Works to recover; all if it is empty.
     only: Vec<Key>,
     /// Clusters whose content the admin vouches for.
@@ -89,7 +89,7 @@ struct RecoveryPlan {
 
 impl RecoveryPlan {
     fn id(&self, decision: &Decision) -> String {
-        let accept = decision.accept.map_or("", Accept::as_str);
+        let accept = decision.accept.map_or("", RecoverySource::as_str);
         let mut shown = accept.as_bytes().to_vec();
         shown.push(decision.only.is_empty().into());
         for work in &self.works {
@@ -162,15 +162,15 @@ impl RecoveryApi {
             let mut shown = describe(&fleet, key, holders);
             let (action, message) = match decision.accept {
                 None => (None, String::new()),
-                Some(Accept::Broker) if shown.broker_revision == 0 => (
+                Some(RecoverySource::Broker) if shown.broker_revision == 0 => (
                     Some(RecoveryAction::Remove),
                     "its objects are removed, as its own policy says".into(),
                 ),
-                Some(Accept::Broker) => {
+                Some(RecoverySource::Broker) => {
                     let message = "the clusters go back to what the store has for them, or lose it if it has nothing";
                     (Some(RecoveryAction::Overrule), message.into())
                 }
-                Some(Accept::Agent) => {
+                Some(RecoverySource::Agent) => {
                     let rebuilt = self.rebuild(caller, key, holders, &decision.trusted, &mut shown);
                     match rebuilt.await {
                         Ok(draft) => {
@@ -195,7 +195,7 @@ impl RecoveryApi {
         &self,
         work: &Key,
         sources: &'a [Holder],
-    ) -> Result<(&'a Name, HeldWork), Status> {
+    ) -> Result<(&'a Name, AgentCopy), Status> {
         let mut failure = cannot_restore("no cluster holds it");
         for Holder { cluster, .. } in sources {
             let host = work.beside(cluster).host();
@@ -209,11 +209,15 @@ impl RecoveryApi {
 
     /// Opens what an agent has sent, if it is what the agent `reported` and may reach other
     /// clusters.
-    async fn open_content(&self, held: HeldWork, reported: Digest) -> Result<v1::WorkSpec, Status> {
+    async fn open_content(
+        &self,
+        held: AgentCopy,
+        reported: Digest,
+    ) -> Result<v1::WorkSpec, Status> {
         if held.bundle.digest != reported {
             return Err(cannot_restore("the cluster no longer holds what it said"));
         }
-        let open = move || held.bundle.open().map_err(internal);
+        let open = move || held.bundle.unpack().map_err(internal);
         let bundle = self.bundles.run_blocking(open).await??;
         if bundle.has_cluster_secrets {
             return Err(cannot_restore(
@@ -320,8 +324,8 @@ impl RecoveryService for RecoveryApi {
             ));
         }
         let decide = move |tx: &mut Tx, drafts: &Arc<Vec<Draft>>| match accept {
-            Accept::Agent => resolve_for_agents(tx, drafts),
-            Accept::Broker => {
+            RecoverySource::Agent => resolve_for_agents(tx, drafts),
+            RecoverySource::Broker => {
                 resolve_for_broker(tx, &decision.only);
                 Ok(())
             }

@@ -80,9 +80,9 @@ pub(super) async fn next<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
 
 /// What one agent may send on one stream. Past it the answers come late, so the agent merges what
 /// it has to say.
-pub(super) struct Budget(TokenBucket);
+pub(super) struct StreamRateLimit(TokenBucket);
 
-impl Budget {
+impl StreamRateLimit {
     pub(super) fn new() -> Self {
         Self(TokenBucket::new(BYTES_PER_SECOND, BURST_BYTES))
     }

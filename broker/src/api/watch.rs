@@ -8,7 +8,7 @@ use tonic::Status;
 use towline_common::model::{
     names::{Labels, Name},
     selector,
-    states::WatchStep,
+    states::WatchEventType,
 };
 use towline_proto::v1::LabelSelector;
 
@@ -30,7 +30,7 @@ pub(super) trait Watched: Send + 'static {
     fn respond(
         sessions: &Sessions,
         fleet: &Fleet,
-        step: WatchStep,
+        step: WatchEventType,
         key: Option<&Key>,
         resume_token: String,
     ) -> Self::Response;
@@ -98,7 +98,7 @@ impl Watch {
             let names = match self.changed_names::<W>(&fleet) {
                 Some(names) => names,
                 None => {
-                    sink.send(respond(WatchStep::Reset, None, String::new()))
+                    sink.send(respond(WatchEventType::Reset, None, String::new()))
                         .await?;
                     shown = Shown(Some(HashSet::new()));
                     is_synced = false;
@@ -116,8 +116,12 @@ impl Watch {
                 sink.send(respond(*step, Some(key), token)).await?;
             }
             if !is_synced {
-                sink.send(respond(WatchStep::Synced, None, fleet.sequence.to_string()))
-                    .await?;
+                sink.send(respond(
+                    WatchEventType::Synced,
+                    None,
+                    fleet.sequence.to_string(),
+                ))
+                .await?;
                 is_synced = true;
             }
             self.cursor = Some(fleet.sequence);
@@ -149,7 +153,7 @@ impl Watch {
         fleet: &Fleet,
         names: Vec<Name>,
         shown: &mut Shown,
-    ) -> Vec<(WatchStep, Key)> {
+    ) -> Vec<(WatchEventType, Key)> {
         let mut steps = Vec::new();
         for name in names {
             let key = Key {
@@ -159,9 +163,9 @@ impl Watch {
             let labels = W::labels(fleet, &key);
             if labels.is_some_and(|labels| selector::matches(&self.selector, labels)) {
                 shown.add(&key.name);
-                steps.push((WatchStep::Changed, key));
+                steps.push((WatchEventType::Changed, key));
             } else if shown.remove(&key.name) {
-                steps.push((WatchStep::Deleted, key));
+                steps.push((WatchEventType::Deleted, key));
             }
         }
         steps

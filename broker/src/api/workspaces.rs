@@ -3,7 +3,9 @@
 use std::{ops::Bound, sync::Arc};
 
 use tonic::{Request, Status};
-use towline_common::model::{AtField, crypto::random, names::Name, spec::health, states::Outcome};
+use towline_common::model::{
+    AtField, crypto::random, names::Name, spec::health, states::ApplyOutcome,
+};
 use towline_proto::v1::{self, workspace_service_server::WorkspaceService};
 
 use super::{
@@ -96,7 +98,7 @@ impl WorkspaceService for WorkspaceApi {
             .write(caller.intent(request.validate_only), move |tx| {
                 let outcome = match rules {
                     Some(rules) => set_health_rules(tx, &name, rules)?,
-                    None => Outcome::Unchanged,
+                    None => ApplyOutcome::Unchanged,
                 };
                 let workspace = workspace_view(tx, &name, tx.workspace(&name)?);
                 let warnings = old_agents_warning(tx, &name).into_iter().collect();

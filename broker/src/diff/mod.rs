@@ -10,6 +10,6 @@ mod settings;
 mod tests;
 
 pub(crate) use groups::{Findings, Groups, TooManyChanges};
-pub(crate) use neighbours::{Inventory, Neighbours};
+pub(crate) use neighbours::{ApplyObjects, Neighbours};
 pub(crate) use scope::{Goal, Scope, Situation, eventual_directive};
 pub(crate) use settings::{Settings, compare_settings};

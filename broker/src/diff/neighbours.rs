@@ -10,7 +10,7 @@ use crate::fleet::records::Key;
 
 /// The objects of every Work in an apply, as their manifests name them.
 #[derive(Default)]
-pub(crate) struct Inventory {
+pub(crate) struct ApplyObjects {
     works: BTreeMap<Key, WorkObjects>,
     /// The Works that have an object before the apply or after it.
     holders: BTreeMap<ObjectId, Vec<Key>>,
@@ -40,7 +40,7 @@ pub(crate) struct Presence {
     pub(super) after: bool,
 }
 
-impl Inventory {
+impl ApplyObjects {
     pub(crate) fn add(&mut self, work: Key, before: BTreeSet<ObjectId>, after: BTreeSet<ObjectId>) {
         for id in before.union(&after) {
             self.holders

@@ -13,7 +13,10 @@ use towline_common::model::{
     },
     spec::{
         policy::Update,
-        removal::{Disposition, RemovalContext, RemovalTerms, RemovalTermsError, by_id, carried},
+        removal::{
+            Disposition, RemovalContext, RemovalTerms, RemovalTermsError, carried_choice,
+            neighbours_by_id,
+        },
         rules::Rules,
     },
     text::clip,
@@ -53,8 +56,8 @@ pub(crate) fn compare(
     let terms = RemovalTerms::of(directive)?;
     let new_rules = Rules::compile_policies(new.policy.as_ref(), &new.rules)?;
     let rules = terms.tombstone_rules().unwrap_or(&new_rules);
-    let released = by_id(&neighbours.released);
-    let new_owners = by_id(&neighbours.wanted);
+    let released = neighbours_by_id(&neighbours.released);
+    let new_owners = neighbours_by_id(&neighbours.wanted);
 
     let mut old_manifests = differing_manifests(old, new, &old_rules, rules)?;
     // The Work never wrote what it only observed.
@@ -89,10 +92,13 @@ pub(crate) fn compare(
 
     // The manifests that remain are those that the Work drops.
     for (id, text) in old_manifests {
-        let carried = carried(&old_rules, &id, desired.is_none());
+        let carried = carried_choice(&old_rules, &id, desired.is_none());
         let deletion = terms.deletion(rules, &id, &id, carried);
         let context = RemovalContext {
-            heir: new_owners.get(&id).cloned().or_else(|| terms.heir(&id)),
+            new_owner: new_owners
+                .get(&id)
+                .cloned()
+                .or_else(|| terms.new_owner(&id)),
             ..RemovalContext::default()
         };
         let (change, message) = match terms.disposition(deletion, context) {
@@ -120,7 +126,7 @@ fn differing_manifests<'a>(
     rules: &Rules,
     other_rules: &Rules,
 ) -> Result<BTreeMap<ObjectId, &'a str>, ManifestError> {
-    let may_observe = rules.choose_deletions() || other_rules.choose_deletions();
+    let may_observe = rules.has_deletion_choices() || other_rules.has_deletion_choices();
     let mut unchanged: HashSet<&String> = HashSet::new();
     if one.default_namespace == other.default_namespace && !may_observe {
         unchanged.extend(&other.manifests);

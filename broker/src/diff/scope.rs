@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use towline_common::model::{bundle::Digest, names::Name};
 use towline_proto::v1::{Directive, Tombstone};
 
-use super::neighbours::{Inventory, Presence};
+use super::neighbours::{ApplyObjects, Presence};
 use crate::{
     fleet::{
         Fleet,
@@ -50,7 +50,7 @@ fn is_assigned(fleet: &Fleet, work: &Key, cluster: &Name) -> bool {
 }
 
 impl Scope {
-    pub(crate) fn of(work: &Key, before: &Fleet, after: &Fleet, inventory: &Inventory) -> Self {
+    pub(crate) fn of(work: &Key, before: &Fleet, after: &Fleet, inventory: &ApplyObjects) -> Self {
         let recipes = latest_recipes(after, work);
         let gained = recipes
             .keys()

@@ -3,8 +3,8 @@
 use prost_reflect::DynamicMessage;
 use serde_json::Value;
 use towline_common::model::{
-    document::{DocumentError, as_structure, schema},
     manifest::{Differ, secret::REDACTED},
+    proto_json::{DocumentError, as_structure, schema},
 };
 use towline_proto::v1::{Metadata, Override, Work, WorkSpec};
 

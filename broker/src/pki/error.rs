@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use towline_common::runtime::net::TrustError;
+use towline_common::runtime::net::TlsSetupError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PkiError {
@@ -32,7 +32,7 @@ pub(crate) enum PkiError {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum KeyPairError {
     #[error(transparent)]
-    Certificate(#[from] TrustError),
+    Certificate(#[from] TlsSetupError),
     /// The PEM reader's own error may quote a line of the key.
     #[error("there is no private key in PEM form")]
     NoKey,

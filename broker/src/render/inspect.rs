@@ -177,7 +177,7 @@ impl<'a> Inspection<'a> {
         let matched: Vec<_> = self
             .manifests
             .iter_mut()
-            .filter(|manifest| manifest.id.fits(&matcher))
+            .filter(|manifest| manifest.id.matches(&matcher))
             .collect();
         check_identities(edit, &matched, self.default_namespace)?;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use towline_common::model::{
     Invalid,
-    bundle::Packed,
+    bundle::PackedBundle,
     manifest::{IdentityError, ManifestSet, ObjectId},
 };
 use towline_proto::v1::{Bundle, Match, WorkSpec};
@@ -77,13 +77,13 @@ pub(crate) enum RenderError {
 }
 
 impl Recipe {
-    pub(crate) fn render_bundle(&self, template: &Bundle) -> Result<Packed, RenderError> {
+    pub(crate) fn render_bundle(&self, template: &Bundle) -> Result<PackedBundle, RenderError> {
         let spec = match &template.spec {
             Some(spec) => Some(render(spec, self)?),
             None => None,
         };
         let has_cluster_secrets = self.values.keys().any(|name| substitute::is_secret(name));
-        Ok(Packed::new(&Bundle {
+        Ok(PackedBundle::new(&Bundle {
             salt: template.salt.clone(),
             spec,
             has_cluster_secrets,
@@ -160,7 +160,7 @@ pub(super) fn render(template: &WorkSpec, recipe: &Recipe) -> Result<WorkSpec, R
         }
         budget.begin_object(text.len());
         for selected in &overrides {
-            if id.fits(&selected.matcher) {
+            if id.matches(&selected.matcher) {
                 selected.apply(&id, &mut object, default_namespace, &mut budget)?;
             }
         }

@@ -54,7 +54,7 @@ pub(crate) fn render_redacted(
     for text in &mut spec.manifests {
         if text.contains(PLACEHOLDER) {
             *text = text.replace(PLACEHOLDER, REDACTED);
-            rewrite(text, masking::forget_paths);
+            rewrite(text, masking::remove_secret_fields_annotation);
         }
     }
     Ok(spec)
@@ -86,7 +86,7 @@ enum PatchedKinds {
 
 impl PatchedKinds {
     fn of(matcher: &Match, secrets: &[ObjectId]) -> Self {
-        if secret::is_secret_kind(&matcher.kind) || secrets.iter().any(|id| id.fits(matcher)) {
+        if secret::is_secret_kind(&matcher.kind) || secrets.iter().any(|id| id.matches(matcher)) {
             Self::Secrets
         } else if secret::may_reach_secret(matcher) {
             Self::PerhapsSecrets
@@ -125,7 +125,7 @@ impl PatchedKinds {
             let pointer = operation["path"].as_str().unwrap_or_default();
             let mut path = pointer.split('/').skip(1).map(String::from).collect();
             match operation.get_mut("value") {
-                Some(value) if may_move => secret::hide(value),
+                Some(value) if may_move => secret::redact_all(value),
                 Some(value) => self.hide_at(&mut path, value),
                 None => {}
             }
@@ -140,10 +140,10 @@ impl PatchedKinds {
 
     fn hide_fields(self, path: &mut Vec<String>, value: &mut Value) {
         match value {
-            _ if self.hides(path) => secret::hide(value),
+            _ if self.hides(path) => secret::redact_all(value),
             Value::Object(fields) => {
                 if self == Self::Secrets {
-                    secret::hide_swallowed_values(fields);
+                    secret::redact_keys_with_values(fields);
                 }
                 for (key, field) in fields {
                     path.push(key.clone());

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use towline_common::model::{
     manifest::{
         MAX_OBJECT_BYTES,
-        masking::{ANY_ITEM, MAX_ANNOTATION_BYTES, Path, SECRET_FIELDS_ANNOTATION},
+        masking::{ANY_ITEM, MAX_ANNOTATION_BYTES, SECRET_FIELDS_ANNOTATION},
+        secret::Path,
         variable::{Part, parts},
     },
     names::check_label_key,

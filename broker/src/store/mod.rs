@@ -22,7 +22,7 @@ use error::Corruption;
 pub(crate) use error::{DatabaseError, StoreError};
 pub(crate) use postgres::{OpenError as PostgresOpenError, Postgres};
 pub(crate) use sqlite::Sqlite;
-use towline_common::model::bundle::{Digest, Packed};
+use towline_common::model::bundle::{Digest, PackedBundle};
 use towline_proto::v1::WorkSpec;
 
 use crate::fleet::{
@@ -192,7 +192,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn bundle(&self, digest: Digest) -> Result<Option<Packed>, StoreError> {
+    pub(crate) fn bundle(&self, digest: Digest) -> Result<Option<PackedBundle>, StoreError> {
         let Some(sealed) = self.database.bundle(&digest)? else {
             return Ok(None);
         };
@@ -203,7 +203,7 @@ impl Store {
     /// are told.
     pub(crate) fn content(&self, digest: Digest) -> Result<Option<WorkSpec>, StoreError> {
         match self.bundle(digest) {
-            Ok(Some(packed)) => Ok(packed.open().ok().and_then(|bundle| bundle.spec)),
+            Ok(Some(packed)) => Ok(packed.unpack().ok().and_then(|bundle| bundle.spec)),
             Ok(None) | Err(StoreError::Corrupt(_)) => Ok(None),
             Err(error) => Err(error),
         }

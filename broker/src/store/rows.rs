@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 use towline_common::{
     model::{
-        bundle::{Digest, Packed},
+        bundle::{Digest, PackedBundle},
         names::Name,
     },
     string_enum,
@@ -160,7 +160,7 @@ fn parse_record(kind: Kind, row: &Row) -> Result<Record, RecordError> {
     })
 }
 
-pub(super) fn seal_bundle(digest: &Digest, bundle: &Packed, cipher: &Cipher) -> Vec<u8> {
+pub(super) fn seal_bundle(digest: &Digest, bundle: &PackedBundle, cipher: &Cipher) -> Vec<u8> {
     cipher.seal(&digest.0, &bundle.bytes)
 }
 
@@ -168,11 +168,11 @@ pub(super) fn open_bundle(
     digest: Digest,
     sealed: Vec<u8>,
     cipher: &Cipher,
-) -> Result<Packed, StoreError> {
+) -> Result<PackedBundle, StoreError> {
     let bytes = cipher
         .open(&digest.0, sealed)
         .ok_or(Corruption::Bundle(digest))?;
-    Ok(Packed {
+    Ok(PackedBundle {
         digest,
         bytes: Bytes::from(bytes),
     })

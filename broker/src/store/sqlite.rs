@@ -30,11 +30,11 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Sqlite {
     path: PathBuf,
     flags: OpenFlags,
-    writer: Mutex<Writer>,
+    writer: Mutex<WriteConnection>,
     reader: Mutex<Connection>,
 }
 
-struct Writer {
+struct WriteConnection {
     connection: Connection,
     trim_schedule: TrimSchedule,
 }
@@ -99,7 +99,7 @@ impl Sqlite {
             transaction.pragma_update(None, "user_version", version)?;
             transaction.commit()?;
         }
-        let writer = Mutex::new(Writer {
+        let writer = Mutex::new(WriteConnection {
             connection,
             trim_schedule: TrimSchedule::new(kept_events),
         });
@@ -116,7 +116,7 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&Transaction<'_>, &mut TrimSchedule) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let Writer {
+        let WriteConnection {
             connection,
             trim_schedule,
         } = &mut *self.writer.lock();

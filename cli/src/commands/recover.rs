@@ -2,7 +2,7 @@
 
 use clap::{ArgGroup, Args, builder::NonEmptyStringValueParser};
 use tonic::Code;
-use towline_common::model::{states::Accept, text::some_of};
+use towline_common::model::{states::RecoverySource, text::list_some};
 use towline_proto::v1;
 
 use crate::{
@@ -76,7 +76,7 @@ impl Recover {
             })
             .await?;
         if !plan.silent_clusters.is_empty() {
-            let silent = some_of(&plan.silent_clusters);
+            let silent = list_some(&plan.silent_clusters);
             terminal::warn(&format!(
                 "these clusters are not connected, and may hold more than is shown: {silent}"
             ));
@@ -133,9 +133,9 @@ impl Recover {
 
     fn decision(&self, client: &Client) -> Option<v1::Decision> {
         let accept = if self.accept_agent {
-            Accept::Agent
+            RecoverySource::Agent
         } else if self.accept_broker {
-            Accept::Broker
+            RecoverySource::Broker
         } else {
             return None;
         };

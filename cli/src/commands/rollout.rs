@@ -27,14 +27,14 @@ pub(super) enum Rollout {
     /// List the revisions that are kept: who made each, when, and how it ended
     History(History),
     /// Give the revision to no further cluster
-    Pause(Target),
+    Pause(WorkArgument),
     /// End a pause, or go on past a halt
-    Resume(Target),
+    Resume(WorkArgument),
     /// Approve the stage that waits for it, or pass one that waits only for its soak or for
     /// minHealthy
     Promote {
         #[command(flatten)]
-        target: Target,
+        target: WorkArgument,
         /// Refuse unless the rollout is at this stage, so that a repeat does not promote the next
         #[arg(long, value_name = "NAME", value_parser = args::label_name)]
         stage: Option<String>,
@@ -47,7 +47,7 @@ pub(super) enum Rollout {
 }
 
 #[derive(Args)]
-pub(super) struct Target {
+pub(super) struct WorkArgument {
     #[arg(value_parser = args::work_name)]
     work: String,
     /// Have the broker check everything, and store nothing
@@ -55,7 +55,7 @@ pub(super) struct Target {
     dry_run: bool,
 }
 
-impl Target {
+impl WorkArgument {
     fn report(&self, work: Option<&v1::Work>, done: &str) -> Result<()> {
         terminal::say(&view::outcome(
             &v1::Work::qualify(&self.work),
@@ -241,7 +241,7 @@ impl History {
 #[derive(Args)]
 pub(super) struct Undo {
     #[command(flatten)]
-    target: Target,
+    target: WorkArgument,
     /// The revision to go back to [default: the last with other content that completed, and has not
     /// halted since]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]

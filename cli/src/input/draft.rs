@@ -3,8 +3,8 @@
 use serde_json::Value;
 use towline_common::model::{
     Invalid,
-    document::{self, DocumentError},
     manifest::{IdentityError, ObjectId},
+    proto_json::{self, DocumentError},
 };
 use towline_proto::v1;
 
@@ -83,7 +83,7 @@ pub(super) fn own_work(mut value: Value) -> Result<Draft, ConvertError> {
     {
         return Err(ConvertError::ManifestsOmitted);
     }
-    let v1::Work { metadata, spec, .. } = document::read(without_output(value))?;
+    let v1::Work { metadata, spec, .. } = proto_json::read(without_output(value))?;
     let metadata = metadata.unwrap_or_default();
     let spec = spec.unwrap_or_default();
     Ok(Draft {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use towline_common::model::{AtField, Invalid, document, spec};
+use towline_common::model::{AtField, Invalid, proto_json, spec};
 use towline_proto::v1;
 
 use super::source;
@@ -23,7 +23,8 @@ pub(crate) fn read(path: &Path) -> Result<Vec<v1::HealthRule>, Invalid> {
     let [rules @ Value::Array(_)] = &source.documents()?[..] else {
         return Err(Invalid::new(&source.name, SHAPE));
     };
-    let workspace: v1::Workspace = document::read(json!({"healthRules": rules})).at(&source.name)?;
+    let workspace: v1::Workspace =
+        proto_json::read(json!({"healthRules": rules})).at(&source.name)?;
     spec::health::validate(&workspace.health_rules).at(&source.name)?;
     Ok(workspace.health_rules)
 }

@@ -13,10 +13,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use towline_common::model::{
-    AtField, Invalid, document,
+    AtField, Invalid,
     manifest::{ManifestSet, split_api_version},
     names::{LabelError, Name, check_labels},
-    spec,
+    proto_json, spec,
     text::quote,
 };
 use towline_proto::v1;
@@ -221,7 +221,7 @@ impl Resources {
         origin: &str,
         workspaces: &Workspaces,
     ) -> Result<(), Invalid> {
-        let mut cluster: v1::Cluster = document::read(without_output(value)).at(origin)?;
+        let mut cluster: v1::Cluster = proto_json::read(without_output(value)).at(origin)?;
         let metadata = cluster.metadata.get_or_insert_default();
         Name::cluster(&metadata.name)
             .at("metadata.name")

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use towline_common::model::{
     clock::Time,
     states::{AssignmentState, ObjectState, WorkState},
-    text::{count, some_of},
+    text::{count, list_some},
 };
 use towline_proto::v1;
 
@@ -131,7 +131,7 @@ pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
     for ((reason, message), clusters) in causes.into_iter().take(CAUSES_SHOWN) {
         lines.push(format!(
             "  {}: {}",
-            some_of(clusters),
+            list_some(clusters),
             format_state(reason, "", message)
         ));
     }

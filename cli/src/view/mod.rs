@@ -107,7 +107,7 @@ fn placement(work: &v1::Work) -> String {
         selector.as_ref().map(selector::format).unwrap_or_default()
     };
     let among = match (
-        towline_common::model::text::some_of(placement.clusters),
+        towline_common::model::text::list_some(placement.clusters),
         format(placement.selector),
     ) {
         (named, selected) if named.is_empty() && selected.is_empty() => "all clusters".into(),

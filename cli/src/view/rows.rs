@@ -1,6 +1,6 @@
 //! The columns of each kind of list.
 
-use towline_common::model::{clock::Time, states::CORDON, text::some_of};
+use towline_common::model::{clock::Time, states::CORDON, text::list_some};
 use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{age, date, pairs, placement, rollout, table, taints, usage};
@@ -222,7 +222,7 @@ impl Row for v1::Service {
         vec![
             self.metadata.clone().unwrap_or_default().name,
             spec.r#type,
-            some_of(
+            list_some(
                 spec.ports
                     .iter()
                     .map(|port| format!("{}/{}", port.port, port.protocol)),
@@ -232,7 +232,7 @@ impl Row for v1::Service {
                 sum(|source| source.ready_endpoints),
                 sum(|source| source.endpoints)
             ),
-            some_of(status.clusters.iter().map(source)),
+            list_some(status.clusters.iter().map(source)),
             if status.conflict.is_empty() {
                 "no"
             } else {

@@ -324,9 +324,9 @@ mod tests {
 
     /// An API server with room for one Lease, and no watches.
     #[derive(Clone, Default)]
-    struct Server(Arc<Mutex<Option<Value>>>);
+    struct FakeApiServer(Arc<Mutex<Option<Value>>>);
 
-    impl Server {
+    impl FakeApiServer {
         async fn answer(self, request: Request<Body>) -> http::Result<Response<Body>> {
             if request.uri().query().is_some_and(|it| it.contains("watch")) {
                 return std::future::pending().await;
@@ -362,7 +362,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_standby_waits_out_a_silent_leader_even_if_the_lease_is_deleted() {
-        let server = Server::default();
+        let server = FakeApiServer::default();
         let mut leader = server.replica();
         let mut standby = server.replica();
         leader.win().await;
@@ -380,7 +380,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_the_holder_frees_the_lease_by_resigning() {
-        let server = Server::default();
+        let server = FakeApiServer::default();
         let mut leader = server.replica();
         let mut standby = server.replica();
         leader.win().await;

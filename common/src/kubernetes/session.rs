@@ -147,7 +147,7 @@ impl Sessions {
         let latest = self.latest.clone();
         let route = self.route.clone();
         // It outlives a request that gives up, or a slow plugin would never finish, and a refresh
-        // token could be spent for nothing. Each of its steps has a deadline.
+        // token could be used up for nothing. Each of its steps has a deadline.
         let renewal = async move {
             let old = latest.lock().session.clone();
             let outcome = renew(&mut source, cause, old, route).await;

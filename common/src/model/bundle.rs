@@ -72,13 +72,13 @@ pub enum BundleError {
 
 /// A compressed bundle. It may hold Secrets, so it has no `Debug`.
 #[derive(Clone)]
-pub struct Packed {
+pub struct PackedBundle {
     /// Of the bundle before it was compressed.
     pub digest: Digest,
     pub bytes: Bytes,
 }
 
-impl Packed {
+impl PackedBundle {
     pub fn new(bundle: &Bundle) -> Self {
         let encoded = bundle.encode_to_vec();
         Self {
@@ -88,7 +88,7 @@ impl Packed {
     }
 
     /// Decompresses the bundle, and checks it against its digest.
-    pub fn open(&self) -> Result<Bundle, BundleError> {
+    pub fn unpack(&self) -> Result<Bundle, BundleError> {
         let encoded = decompress(&self.bytes, MAX_BUNDLE_BYTES)?;
         if Digest::of(&encoded) != self.digest {
             return Err(BundleError::Mismatch);

@@ -29,12 +29,12 @@ string_enum! {
 
 string_enum! {
     /// What a message of a watch stream says.
-    pub enum WatchStep { Reset, Changed, Deleted, Synced }
+    pub enum WatchEventType { Reset, Changed, Deleted, Synced }
 }
 
 string_enum! {
     /// What an apply did, in the words of kubectl.
-    pub enum Outcome { Created = "created", Configured = "configured", Unchanged = "unchanged" }
+    pub enum ApplyOutcome { Created = "created", Configured = "configured", Unchanged = "unchanged" }
 }
 
 string_enum! {
@@ -43,7 +43,7 @@ string_enum! {
         Work = "work.v1",
         SafeChange = "work.v2",
         Status = "status.v1",
-        Errand = "errand.v1",
+        Query = "errand.v1",
         Tunnel = "tunnel.v1",
         Services = "services.v1",
     }
@@ -76,7 +76,7 @@ pub const CORDON: &str = "towline.dev/cordoned";
 
 string_enum! {
     /// Whose word counts in a recovery.
-    pub enum Accept { Agent, Broker }
+    pub enum RecoverySource { Agent, Broker }
 }
 
 string_enum! {

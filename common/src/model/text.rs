@@ -17,7 +17,7 @@ pub fn quote(text: &str) -> String {
 }
 
 /// "a, b, c and 4 more".
-pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub fn list_some<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let first: Vec<_> = items
         .by_ref()

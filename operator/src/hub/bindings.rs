@@ -6,7 +6,7 @@ use tonic::{Code, Response};
 use towline_common::model::{
     AtField, Invalid,
     names::{DEFAULT_WORKSPACE, Name},
-    text::some_of,
+    text::list_some,
 };
 use towline_proto::v1;
 
@@ -173,7 +173,7 @@ fn choose(candidates: &[Candidate]) -> Result<&str> {
         )),
         (several, _) => Err(Invalid::new(
             "spec.hub",
-            format!("required, as the workspace is on {}", some_of(several)),
+            format!("required, as the workspace is on {}", list_some(several)),
         )
         .into()),
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_common::model::text::some_of;
+use towline_common::model::text::list_some;
 
 use super::{
     broker::BrokerClient,
@@ -100,7 +100,7 @@ impl Directory {
                 return not_bound(format!(
                     "several WorkspaceBindings name namespace {namespace:?}: {}; \
                      ask the administrator to leave it in one",
-                    some_of(several)
+                    list_some(several)
                 ));
             }
         };

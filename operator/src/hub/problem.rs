@@ -2,7 +2,7 @@
 
 use tonic::{Code, Status};
 use towline_common::{
-    model::{Invalid, document::DocumentError, manifest::ToYamlError, text::causes},
+    model::{Invalid, manifest::ToYamlError, proto_json::DocumentError, text::causes},
     runtime::{
         net::DialError,
         refusal::{self, Refusal},

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
-use towline_common::{model::states::WatchStep, runtime::backoff::Backoff};
+use towline_common::{model::states::WatchEventType, runtime::backoff::Backoff};
 use towline_proto::v1;
 
 use super::{
@@ -129,7 +129,7 @@ impl WorkspaceWatcher {
         let mut synced = false;
         while let Some(step) = steps.message().await? {
             let (kind, record) = read(step);
-            synced = kind == WatchStep::Synced || (synced && kind != WatchStep::Reset);
+            synced = kind == WatchEventType::Synced || (synced && kind != WatchEventType::Reset);
             // Synced names nothing and so triggers all, which covers what was deleted while nobody
             // watched.
             if synced

@@ -6,8 +6,8 @@ use std::time::Duration;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_common::model::{
-    document,
     names::Labels,
+    proto_json,
     spec::policy::{Deletion, PolicyChoices, Update},
     states::WorkState,
 };
@@ -30,7 +30,7 @@ const UNHEALTHY_INTERVAL: Duration = Duration::from_secs(30);
 impl WorkSpec {
     /// All but the manifests. They stay out of the decoder, whose errors quote values.
     fn typed_settings(&self) -> Result<v1::WorkSpec> {
-        let work: v1::Work = document::read(json!({"spec": self.settings}))?;
+        let work: v1::Work = proto_json::read(json!({"spec": self.settings}))?;
         Ok(work.spec.unwrap_or_default())
     }
 

@@ -8,7 +8,7 @@ use futures::channel::mpsc::unbounded;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
-use towline_common::model::bundle::Packed;
+use towline_common::model::bundle::PackedBundle;
 use towline_proto::v1;
 
 use super::{
@@ -137,11 +137,11 @@ impl Inbox {
                 bytes,
                 is_whole: true,
             }) if *digest == directive.digest => {
-                let packed = Packed {
+                let packed = PackedBundle {
                     digest: digest.parse().map_err(anyhow::Error::msg)?,
                     bytes: bytes.clone().into(),
                 };
-                Ok(Some(packed.open()?.spec.unwrap_or_default().manifests))
+                Ok(Some(packed.unpack()?.spec.unwrap_or_default().manifests))
             }
             _ => Ok(None),
         }

@@ -7,7 +7,7 @@ use towline_common::model::{
     manifest::{OWNER_ANNOTATION, OWNER_LABEL, ObjectId},
     spec::removal::Disposition,
     states::ObjectState,
-    text::some_of,
+    text::list_some,
 };
 
 use super::{
@@ -198,7 +198,7 @@ fn finalizing(finalizers: &[String]) -> RemovalOutcome {
         [] => "it is being deleted".into(),
         _ => format!(
             "it is being deleted, and waits for the finalizers {}",
-            some_of(finalizers)
+            list_some(finalizers)
         ),
     };
     RemovalOutcome::Finalizing(Finding::new(ObjectState::Deleting, "Finalizing", message))

@@ -7,12 +7,12 @@ use std::{
 
 use towline_common::model::{
     manifest::ObjectId,
-    spec::removal::{contains, is_holder},
+    spec::removal::{contains, deletes_others},
 };
 
 use super::{
     WorkHandle,
-    queue::Endpoint,
+    queue::Destination,
     subscriptions::{MissingKind, Source, Subscriptions},
 };
 use crate::{
@@ -45,7 +45,7 @@ pub(super) struct Gatherer<'w, 'a> {
     pass: &'a mut Pass,
     sources: Vec<WatchState>,
     /// For each of `sources` that is served, where its requests go.
-    endpoints: Vec<Option<Endpoint>>,
+    destinations: Vec<Option<Destination>>,
 }
 
 impl<'w, 'a> Gatherer<'w, 'a> {
@@ -61,18 +61,18 @@ impl<'w, 'a> Gatherer<'w, 'a> {
             subscriptions,
             pass,
             sources: Vec::new(),
-            endpoints: Vec::new(),
+            destinations: Vec::new(),
         }
     }
 
-    pub(super) fn into_endpoints(self) -> Vec<Option<Endpoint>> {
-        self.endpoints
+    pub(super) fn into_destinations(self) -> Vec<Option<Destination>> {
+        self.destinations
     }
 
     /// Returns its index.
     fn add_source(&mut self, Source { state, watch }: Source) -> usize {
-        self.endpoints.push(match &state {
-            WatchState::Served(view) => Some(Endpoint {
+        self.destinations.push(match &state {
+            WatchState::Served(view) => Some(Destination {
                 resource: view.resource.clone(),
                 watch,
             }),
@@ -83,7 +83,7 @@ impl<'w, 'a> Gatherer<'w, 'a> {
     }
 
     fn watch(&self, source: usize) -> Option<&Watch> {
-        self.endpoints[source].as_ref()?.watch.as_deref()
+        self.destinations[source].as_ref()?.watch.as_deref()
     }
 
     fn observe(&self, source: usize, id: &ObjectId) -> Observation {
@@ -304,12 +304,12 @@ pub(super) fn other_works(work: &WorkHandle, request: &PruneRequest) -> OtherWor
     let definition = request
         .live
         .as_deref()
-        .filter(|_| is_holder(id))
+        .filter(|_| deletes_others(id))
         .map(Live::value);
     let is_inside = |other: &ObjectId| contains(id, definition.as_ref(), other);
     let registry = work.executor.registry.lock();
     OtherWorks {
         new_owner: registry.new_owner(&work.owner.work, id),
-        names_object_inside: is_holder(id) && registry.names_any(is_inside),
+        names_object_inside: deletes_others(id) && registry.names_any(is_inside),
     }
 }

@@ -30,12 +30,12 @@ const RETRIES_IN_FLIGHT: usize = 2;
 
 /// Where a request goes, and the watch that is told of its answer.
 #[derive(Clone)]
-pub(super) struct Endpoint {
+pub(super) struct Destination {
     pub(super) resource: Arc<Resource>,
     pub(super) watch: Option<Arc<Watch>>,
 }
 
-impl Endpoint {
+impl Destination {
     /// The watch, if it covers this object.
     pub(super) fn watch_of(&self, live: &Live, broker: &str) -> Option<&Watch> {
         let watch = self.watch.as_deref()?;
@@ -72,7 +72,7 @@ pub(super) struct Removal {
 
 pub(super) struct Queued {
     pub(super) request: Request,
-    pub(super) endpoint: Endpoint,
+    pub(super) destination: Destination,
 }
 
 /// A request's place among those in flight.
@@ -85,7 +85,7 @@ pub(super) struct InFlight {
 /// What a request's task returns.
 pub(super) struct Done {
     pub(super) in_flight: InFlight,
-    pub(super) endpoint: Endpoint,
+    pub(super) destination: Destination,
     pub(super) response: Response,
 }
 
@@ -131,10 +131,11 @@ impl RequestQueue {
         }
     }
 
-    pub(super) fn push(&mut self, request: Request, endpoint: Endpoint, attempt: Attempt) {
-        self.backlog(attempt)
-            .waiting
-            .push_back(Queued { request, endpoint });
+    pub(super) fn push(&mut self, request: Request, destination: Destination, attempt: Attempt) {
+        self.backlog(attempt).waiting.push_back(Queued {
+            request,
+            destination,
+        });
     }
 
     /// Each pass decides afresh what is to be sent. The memory is given back too, as most Works are

@@ -8,7 +8,7 @@ use towline_proto::v1::Drift;
 
 use super::{
     Reconciler,
-    queue::{Done, Endpoint, Removal, Request, Response},
+    queue::{Destination, Done, Removal, Request, Response},
 };
 use crate::{
     executor::{
@@ -64,7 +64,7 @@ impl Reconciler {
     pub(super) fn handle_response(&mut self, done: Done) {
         let Done {
             in_flight,
-            endpoint,
+            destination,
             response,
         } = done;
         let is_current = self.requests.finish(&in_flight);
@@ -80,7 +80,7 @@ impl Reconciler {
             self.work
                 .executor
                 .discovery
-                .forget(&endpoint.resource.api_version);
+                .forget(&destination.resource.api_version);
         }
         match response {
             Response::Unsent(Request::Apply(request)) => {
@@ -92,11 +92,13 @@ impl Reconciler {
             Response::Apply(request, result) => {
                 self.state.objects[request.index].is_busy = false;
                 match result {
-                    Ok(result) => self.handle_result(&request, &endpoint, result),
+                    Ok(result) => self.handle_result(&request, &destination, result),
                     Err(problem) => self.handle_failure(&request, problem),
                 }
             }
-            Response::Remove(removal, result) => self.handle_removal(*removal, &endpoint, result),
+            Response::Remove(removal, result) => {
+                self.handle_removal(*removal, &destination, result)
+            }
         }
     }
 
@@ -104,7 +106,12 @@ impl Reconciler {
         self.work.executor.context.load.retry()
     }
 
-    fn handle_result(&mut self, request: &ApplyRequest, endpoint: &Endpoint, result: ActionResult) {
+    fn handle_result(
+        &mut self,
+        request: &ApplyRequest,
+        destination: &Destination,
+        result: ActionResult,
+    ) {
         let tracked = &mut self.state.objects[request.index];
         tracked.attempts += 1;
         match result {
@@ -130,35 +137,40 @@ impl Reconciler {
                     state.read = None;
                     state.problem = None;
                 });
-                if let (Some(watch), Some(live)) = (&endpoint.watch, &request.live) {
+                if let (Some(watch), Some(live)) = (&destination.watch, &request.live) {
                     watch.withdraw(live);
                 }
             }
             ActionResult::Read(live) => {
-                self.note_read(request.index, endpoint, live.as_ref());
+                self.note_read(request.index, destination, live.as_ref());
                 self.slow_if_restless(request.index);
             }
             ActionResult::Stored(stored) => {
-                self.note_read(request.index, endpoint, Some(&stored.live));
-                self.note_write(request, endpoint, &stored);
+                self.note_read(request.index, destination, Some(&stored.live));
+                self.note_write(request, destination, &stored);
                 self.slow_if_restless(request.index);
             }
         }
     }
 
     /// An object that no watch shows is remembered as it was read, until it is polled again.
-    fn note_read(&mut self, index: usize, endpoint: &Endpoint, live: Option<&Arc<Live>>) {
+    fn note_read(&mut self, index: usize, destination: &Destination, live: Option<&Arc<Live>>) {
         let backoff = self.retry_backoff();
         let tracked = &mut self.state.objects[index];
         let broker = &self.work.owner.broker;
-        if live.is_some_and(|live| endpoint.watch_of(live, broker).is_some()) {
+        if live.is_some_and(|live| destination.watch_of(live, broker).is_some()) {
             tracked.update_extra_state(|state| state.read = None);
         } else {
             back_off(&mut tracked.extra_state_mut().read, live.cloned(), backoff);
         }
     }
 
-    fn note_write(&mut self, request: &ApplyRequest, endpoint: &Endpoint, stored: &StoredObject) {
+    fn note_write(
+        &mut self,
+        request: &ApplyRequest,
+        destination: &Destination,
+        stored: &StoredObject,
+    ) {
         let target = request.target();
         let backoff = self.retry_backoff();
         let writes_content = request.action != Action::Mark;
@@ -166,12 +178,12 @@ impl Reconciler {
             self.state.unsettle(request.index, target);
         }
         let tracked = &mut self.state.objects[request.index];
-        let examination = tracked.examine(target, &endpoint.resource, &stored.live);
+        let examination = tracked.examine(target, &destination.resource, &stored.live);
         if writes_content {
             let drift = if stored.is_unrecorded {
                 Vec::new()
             } else {
-                tolerable(request, &endpoint.resource, &examination.drift)
+                tolerable(request, &destination.resource, &examination.drift)
             };
             tracked.note_write(Tolerated::new(drift, &stored.live), stored.is_unrecorded);
         }
@@ -248,7 +260,7 @@ impl Reconciler {
     fn handle_removal(
         &mut self,
         removal: Removal,
-        endpoint: &Endpoint,
+        destination: &Destination,
         result: Result<Removed, Finding>,
     ) {
         let last = self.state.removals.remove(&removal.id).unwrap_or_default();
@@ -259,11 +271,11 @@ impl Reconciler {
             }
         }
         match result.map(|removed| removed.outcome) {
-            Ok(RemovalOutcome::Gone) => self.forget_candidate(&removal, endpoint),
+            Ok(RemovalOutcome::Gone) => self.forget_candidate(&removal, destination),
             Ok(RemovalOutcome::Kept(why)) => {
-                let real_id = endpoint.resource.locate(&removal.id);
+                let real_id = destination.resource.locate(&removal.id);
                 self.state.kept.push((Arc::new(real_id), why.into()));
-                self.forget_candidate(&removal, endpoint);
+                self.forget_candidate(&removal, destination);
             }
             Ok(RemovalOutcome::Finalizing(finding)) | Err(finding) => {
                 let mut attempt = RemovalAttempt {
@@ -277,9 +289,9 @@ impl Reconciler {
         }
     }
 
-    fn forget_candidate(&mut self, removal: &Removal, endpoint: &Endpoint) {
+    fn forget_candidate(&mut self, removal: &Removal, destination: &Destination) {
         // One that another Work has taken over is gone only for this one, and the watch is shared.
-        if let (Some(watch), Some(live)) = (&endpoint.watch, &removal.live)
+        if let (Some(watch), Some(live)) = (&destination.watch, &removal.live)
             && self.work.owner.owns(&removal.id, live)
         {
             watch.withdraw(live);

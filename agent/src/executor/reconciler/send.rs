@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     Reconciler,
-    queue::{Done, Endpoint, Removal, Request, Response},
+    queue::{Destination, Done, Removal, Request, Response},
 };
 use crate::{
     executor::{
@@ -53,7 +53,7 @@ impl Reconciler {
                 owner: self.work.owner.clone(),
                 desired: self.desired.clone(),
                 member: executor.context.secrets.member.impersonating(account),
-                endpoint: queued.endpoint,
+                destination: queued.destination,
             };
             let sending = async move {
                 let send = || task.send(queued.request);
@@ -63,7 +63,7 @@ impl Reconciler {
                 }
                 Done {
                     in_flight,
-                    endpoint: task.endpoint,
+                    destination: task.destination,
                     response,
                 }
             };
@@ -83,7 +83,7 @@ struct RequestTask {
     desired: Arc<Desired>,
     /// With the rights of the Work's account.
     member: Member,
-    endpoint: Endpoint,
+    destination: Destination,
 }
 
 impl RequestTask {
@@ -94,7 +94,7 @@ impl RequestTask {
         let client = ObjectClient {
             member: &self.member,
             owner: &self.owner,
-            resource: self.endpoint.resource.clone(),
+            resource: self.destination.resource.clone(),
         };
         match request {
             Request::Apply(request) => {
@@ -135,7 +135,7 @@ impl RequestTask {
         {
             Ok(result) => {
                 if let Some(latest) = result.live()
-                    && let Some(watch) = self.endpoint.watch_of(latest, &self.owner.broker)
+                    && let Some(watch) = self.destination.watch_of(latest, &self.owner.broker)
                 {
                     watch.offer(latest);
                 }
@@ -157,7 +157,7 @@ impl RequestTask {
         let options = RemovalOptions {
             disposition: &removal.disposition,
             safeguards: removal.safeguards,
-            sequence: self.desired.directive.order_sequence(),
+            sequence: self.desired.directive.desired_sequence(),
             may_delete_claim: &|claim| may_delete_claim(removal, claim),
         };
         match client

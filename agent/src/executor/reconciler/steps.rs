@@ -98,7 +98,7 @@ impl Reconciler {
         let mut gatherer =
             gather::Gatherer::new(&self.work, &self.state, &mut self.subscriptions, pass);
         let snapshot = gatherer.apply_snapshot(&plan, &self.desired, self.version_to_save);
-        let endpoints = gatherer.into_endpoints();
+        let destinations = gatherer.into_destinations();
         let decision = decide_apply(&snapshot, &mut self.state, pass);
         if decision.must_save {
             self.require_save();
@@ -111,9 +111,9 @@ impl Reconciler {
         {
             if request.action == Action::CheckPods && !self.work.executor.limiter.may_explain() {
                 self.postpone_pod_check(request.index, pass);
-            } else if let Some(endpoint) = endpoints[source].clone() {
+            } else if let Some(destination) = destinations[source].clone() {
                 self.requests
-                    .push(Request::Apply(request), endpoint, attempt);
+                    .push(Request::Apply(request), destination, attempt);
             }
         }
         decision.is_applied
@@ -171,7 +171,7 @@ impl Reconciler {
             preconditions: gatherer.preconditions(self.version_to_save),
             new_owners: gatherer.new_owners(),
         };
-        let endpoints = gatherer.into_endpoints();
+        let destinations = gatherer.into_destinations();
         let decision = decide_prune(&snapshot, &mut self.state, pass);
         for Planned {
             request,
@@ -190,9 +190,9 @@ impl Reconciler {
                 id: request.id,
                 live: request.live,
             };
-            if let Some(endpoint) = endpoints[source].clone() {
+            if let Some(destination) = destinations[source].clone() {
                 self.requests
-                    .push(Request::Remove(Box::new(removal)), endpoint, attempt);
+                    .push(Request::Remove(Box::new(removal)), destination, attempt);
             }
         }
         if decision.must_save {

@@ -33,12 +33,12 @@ pub(super) struct Subscriptions {
     /// When the active revision began here. Discovery from before then is not trusted to say that a
     /// kind is absent.
     pub(super) since: Instant,
-    held: Vec<Held>,
+    held: Vec<ActiveSubscription>,
     /// By API version and kind: from when discovery is believed that it is not served.
     missing_kinds: BTreeMap<(String, String), Instant>,
 }
 
-struct Held {
+struct ActiveSubscription {
     subscription: Subscription,
     /// By the pass that is under way.
     is_used: bool,
@@ -260,7 +260,7 @@ impl Subscriptions {
         }
         let subscription = work.executor.subscribe(key, &work.wake);
         let watch = subscription.watch.clone();
-        self.held.push(Held {
+        self.held.push(ActiveSubscription {
             subscription,
             is_used: true,
         });

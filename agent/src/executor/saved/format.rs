@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 use towline_common::model::{
-    bundle::Packed,
+    bundle::PackedBundle,
     manifest::{ObjectId, split_api_version},
     spec::{policy::Deletion, rules::DeletionChoice},
 };
@@ -320,7 +320,7 @@ impl SavedWork {
         read: impl Fn(Blob) -> Option<Bytes>,
     ) -> Option<(Desired, Progress)> {
         let open = |bundle: SavedBundle| {
-            Some(Content::open(Packed {
+            Some(Content::open(PackedBundle {
                 digest: bundle.digest.parse().ok()?,
                 bytes: read(bundle.blob?)?,
             }))

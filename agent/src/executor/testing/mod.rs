@@ -8,7 +8,7 @@ use clap::Parser;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use towline_common::{
-    model::{bundle::Packed, names::Name},
+    model::{bundle::PackedBundle, names::Name},
     runtime::server::Monitor,
 };
 use towline_proto::v1::{Bundle, Chunk, Directive, Tombstone, WorkReport, WorkSpec};
@@ -57,15 +57,15 @@ pub(super) fn spec_of(manifests: &[Value]) -> WorkSpec {
     }
 }
 
-pub(super) fn pack(spec: WorkSpec) -> Packed {
-    Packed::new(&Bundle {
+pub(super) fn pack(spec: WorkSpec) -> PackedBundle {
+    PackedBundle::new(&Bundle {
         spec: Some(spec),
         ..Bundle::default()
     })
 }
 
 /// Its sequence is its revision. With no bundle it is a tombstone.
-pub(super) fn directive(work: &str, revision: u32, bundle: Option<&Packed>) -> Directive {
+pub(super) fn directive(work: &str, revision: u32, bundle: Option<&PackedBundle>) -> Directive {
     Directive {
         workspace: "team".into(),
         name: work.into(),
@@ -133,7 +133,7 @@ impl TestAgent {
         self.send_directive(directive(work, revision, Some(&packed)), packed);
     }
 
-    pub(super) fn send_directive(&self, directive: Directive, packed: Packed) {
+    pub(super) fn send_directive(&self, directive: Directive, packed: PackedBundle) {
         let name = directive.name.clone();
         let executor = self.running.executor();
         executor.announce(vec![directive], BatchKind::Later);

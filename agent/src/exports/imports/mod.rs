@@ -51,7 +51,7 @@ impl Importer {
         let dirty = Arc::<DirtySet>::default();
         let broker = terms.broker_id.clone();
         let live = LiveImports::watch(context, &broker, &dirty);
-        let writer = Writer {
+        let writer = ImportWriter {
             context: context.clone(),
             broker,
             dirty: dirty.clone(),
@@ -71,14 +71,14 @@ impl Importer {
 }
 
 /// Plans the imports that are dirty, and sends their writes.
-struct Writer {
+struct ImportWriter {
     context: Arc<Context>,
     broker: String,
     dirty: Arc<DirtySet>,
     live: LiveImports,
 }
 
-impl Writer {
+impl ImportWriter {
     async fn run(&self) -> Infallible {
         let mut jobs = FuturesUnordered::new();
         let mut failed_imports = FailedImports::default();

@@ -42,7 +42,7 @@ const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const CAPABILITIES: [(Controller, Capability); 6] = [
     (Controller::Execution, Capability::Work),
     (Controller::Execution, Capability::SafeChange),
-    (Controller::Execution, Capability::Errand),
+    (Controller::Execution, Capability::Query),
     (Controller::WorkStatus, Capability::Status),
     (Controller::ServiceExport, Capability::Services),
     (Controller::Tunnel, Capability::Tunnel),

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use towline_common::model::{
     AtField,
     bundle::Digest,
-    exports::{RecordId, in_messages, read_held},
+    exports::{RecordId, parse_inventory_entry, split_into_messages},
     names::Name,
 };
 use towline_proto::v1::{ExportRecord, SyncServicesResponse};
@@ -51,7 +51,8 @@ impl Download {
         awaited: &[String],
     ) -> Result<(), ExportError> {
         for record in held {
-            let (id, digest) = read_held(record).map_err(|invalid| invalid.within("held"))?;
+            let (id, digest) =
+                parse_inventory_entry(record).map_err(|invalid| invalid.within("held"))?;
             self.awaited.insert(id.cluster.clone());
             self.held.insert(id, digest);
         }
@@ -82,12 +83,12 @@ impl Download {
         let mut records = Vec::new();
         for (id, content) in changes(&self.sent, &current) {
             let Some(content) = content else {
-                records.push(id.withdrawn());
+                records.push(id.withdrawal());
                 continue;
             };
             let held = self.held.remove(id);
             if held != Some(content.digest) {
-                records.push(id.holding(content));
+                records.push(id.with_content(content));
             }
         }
         self.sent = current;
@@ -95,11 +96,11 @@ impl Download {
             let gone = self
                 .held
                 .extract_if(.., |id, _| settled.contains(&id.cluster));
-            records.extend(gone.map(|(id, _)| id.withdrawn()));
+            records.extend(gone.map(|(id, _)| id.withdrawal()));
         }
 
         let mut messages = Vec::new();
-        for records in in_messages(records) {
+        for records in split_into_messages(records) {
             messages.push(SyncServicesResponse {
                 records,
                 ..Default::default()

@@ -19,7 +19,7 @@ mod workspace;
 pub(crate) use download::Download;
 pub(crate) use error::ExportError;
 pub(crate) use records::Records;
-pub(crate) use registry::{Claim, Exports, LocalExports};
+pub(crate) use registry::{ExporterGuard, Exports, LocalExports};
 pub(crate) use replication::{Follower, updates_for_peer};
 pub(crate) use upload::Upload;
 pub(crate) use workspace::Exporter;

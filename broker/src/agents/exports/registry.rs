@@ -49,7 +49,7 @@ pub(crate) struct Exports {
 
 /// The right to speak for a cluster, until a newer stream takes it. Dropping it starts the
 /// cluster's silence.
-pub(crate) struct Claim<'a> {
+pub(crate) struct ExporterGuard<'a> {
     exports: &'a Exports,
     exporter: Arc<Exporter>,
     /// Cancelled when a newer stream takes it.
@@ -77,7 +77,7 @@ impl Exports {
     }
 
     /// Also gives what is held of the cluster. None if a later session has spoken for it.
-    pub(crate) fn claim(&self, exporter: Exporter) -> Option<(Claim<'_>, Records)> {
+    pub(crate) fn claim(&self, exporter: Exporter) -> Option<(ExporterGuard<'_>, Records)> {
         let exporter = Arc::new(exporter);
         let mut workspaces = self.workspaces.lock();
         let workspace = workspaces
@@ -88,7 +88,7 @@ impl Exports {
         self.local
             .send_if_modified(|local| local.remove(&exporter.cluster).is_some());
         self.has_deadline.notify_one();
-        let claim = Claim {
+        let claim = ExporterGuard {
             exports: self,
             exporter,
             lost,
@@ -140,7 +140,7 @@ impl Exports {
     }
 }
 
-impl Claim<'_> {
+impl ExporterGuard<'_> {
     /// Replaces all of the cluster's records.
     pub(crate) fn publish(&self, records: &Records) {
         let Self {
@@ -167,7 +167,7 @@ impl Claim<'_> {
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for ExporterGuard<'_> {
     fn drop(&mut self) {
         let exports = self.exports;
         let exporter = &self.exporter;

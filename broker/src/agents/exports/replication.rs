@@ -6,7 +6,7 @@ use imbl::ordmap::DiffItem;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use towline_common::{
-    model::{AtField, exports::in_messages},
+    model::{AtField, exports::split_into_messages},
     runtime::backoff::Backoff,
 };
 use towline_proto::v1::FollowExportsResponse;
@@ -14,7 +14,7 @@ use towline_proto::v1::FollowExportsResponse;
 use super::{
     error::ExportError,
     records::{Records, changes},
-    registry::{Claim, ClusterExports, Exports, LocalExports},
+    registry::{ClusterExports, ExporterGuard, Exports, LocalExports},
     upload::Upload,
     workspace::Exporter,
 };
@@ -60,10 +60,10 @@ pub(crate) fn updates_for_peer(
 /// At least one message, as the last one ends the batch.
 fn push_batch(messages: &mut Vec<FollowExportsResponse>, known: &Records, new: &ClusterExports) {
     let records = changes(known, &new.records).map(|(id, content)| match content {
-        Some(content) => id.holding(content),
-        None => id.withdrawn(),
+        Some(content) => id.with_content(content),
+        None => id.withdrawal(),
     });
-    let mut parts = in_messages(records);
+    let mut parts = split_into_messages(records);
     let last = parts.pop().unwrap_or_default();
     for records in parts {
         messages.push(FollowExportsResponse {
@@ -100,7 +100,7 @@ enum FollowError {
 struct Relayed<'a> {
     session: u64,
     /// None if a later session speaks for it.
-    claim: Option<Claim<'a>>,
+    claim: Option<ExporterGuard<'a>>,
     upload: Upload,
 }
 

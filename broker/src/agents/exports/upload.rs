@@ -37,7 +37,7 @@ impl Upload {
     pub(crate) fn add(&mut self, record: ExportRecord) -> Result<(), ExportError> {
         let id = RecordId::in_cluster(&record, self.cluster.clone())
             .map_err(|invalid| invalid.within("records"))?;
-        let replaced = match Content::read(record.content) {
+        let replaced = match Content::from_bytes(record.content) {
             None => self.records.remove(&id),
             Some(content) if content.is_too_large() => {
                 return Err(ExportError::RecordTooLarge(id.service));

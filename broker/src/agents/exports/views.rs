@@ -23,7 +23,7 @@ impl Exports {
             .read(workspace, |workspace| workspace.records.borrow().clone())
             .unwrap_or_default();
         let definitions = records
-            .range(RecordId::before(first)..)
+            .range(RecordId::lower_bound(first)..)
             .filter(|(id, _)| id.slice.is_none());
         let mut ids: Vec<_> = definitions.map(|(id, _)| id.service.clone()).collect();
         ids.dedup();
@@ -36,7 +36,7 @@ impl Exports {
     fn service(&self, workspace: &Name, records: &Records, service: &ServiceId) -> Option<Service> {
         let mut definitions = BTreeMap::<Name, ServiceDefinition>::new();
         let mut sources = BTreeMap::<&Name, ServiceSource>::new();
-        let from_service = records.range(RecordId::before(service)..);
+        let from_service = records.range(RecordId::lower_bound(service)..);
         for (id, content) in from_service.take_while(|(id, _)| id.service == *service) {
             if id.slice.is_none() {
                 definitions.insert(id.cluster.clone(), content.decode().ok()?);

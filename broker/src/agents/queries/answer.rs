@@ -5,10 +5,10 @@ use prost::{
     Message,
     encoding::{DecodeContext, decode_key, skip_field},
 };
-use towline_common::model::{bundle::Packed, manifest::MAX_WORK_OBJECTS};
+use towline_common::model::{bundle::PackedBundle, manifest::MAX_WORK_OBJECTS};
 use towline_proto::v1::{Answer, Directive, Surrender};
 
-use super::error::{HeldWorkError, QueryError};
+use super::error::{AgentCopyError, QueryError};
 
 const MAX_FIELD_BYTES: usize = 4 << 20;
 /// Every object may leave, and as many may come, each with a new namespace.
@@ -34,22 +34,22 @@ pub(super) fn decode_answer(bytes: Bytes) -> Result<Answer, QueryError> {
 }
 
 /// An agent's copy of a Work: its directive, and its bundle checked against the digest there.
-pub(crate) struct HeldWork {
+pub(crate) struct AgentCopy {
     pub(crate) directive: Directive,
-    pub(crate) bundle: Packed,
+    pub(crate) bundle: PackedBundle,
 }
 
-impl HeldWork {
-    pub(super) fn read(answer: Answer, asked: &Surrender) -> Result<Self, HeldWorkError> {
+impl AgentCopy {
+    pub(super) fn read(answer: Answer, asked: &Surrender) -> Result<Self, AgentCopyError> {
         let directive = Directive::decode(answer.directive)?;
         if directive.workspace != asked.workspace || directive.name != asked.name {
-            return Err(HeldWorkError::OtherWork);
+            return Err(AgentCopyError::OtherWork);
         }
-        let bundle = Packed {
+        let bundle = PackedBundle {
             digest: directive.digest.parse()?,
             bytes: answer.bundle,
         };
-        bundle.open()?;
+        bundle.unpack()?;
         Ok(Self { directive, bundle })
     }
 }

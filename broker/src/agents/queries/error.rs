@@ -30,7 +30,7 @@ pub(crate) enum QueryError {
     #[error("its agent's answer holds more than any Work calls for")]
     TooLarge,
     #[error("its agent's answer cannot be used: {0}")]
-    Unusable(#[from] HeldWorkError),
+    Unusable(#[from] AgentCopyError),
     #[error(transparent)]
     Stream(#[from] StreamError),
     #[error(transparent)]
@@ -41,7 +41,7 @@ pub(crate) enum QueryError {
 
 /// What is wrong with the copy of a Work that an agent has sent.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum HeldWorkError {
+pub(crate) enum AgentCopyError {
     #[error(transparent)]
     Directive(#[from] DecodeError),
     #[error("it is of another Work")]

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use answer::HeldWork;
+pub(crate) use answer::AgentCopy;
 use bytes::Bytes;
 pub(crate) use error::{ClaimError, QueryError};
 use parking_lot::Mutex;
@@ -87,7 +87,7 @@ impl Queries {
         let fleet = self.state.fleet();
         let cluster = fleet.clusters.get(host);
         let is_able =
-            cluster.is_some_and(|cluster| cluster.agent.capabilities.contains(&Capability::Errand));
+            cluster.is_some_and(|cluster| cluster.agent.capabilities.contains(&Capability::Query));
         let answer = match self.peers.route(host) {
             Route::Offline => return Err(QueryError::Offline),
             _ if !is_able => return Err(QueryError::Unsupported),
@@ -106,13 +106,13 @@ impl Queries {
         &self,
         host: &Key,
         work: &Key,
-    ) -> Result<HeldWork, QueryError> {
+    ) -> Result<AgentCopy, QueryError> {
         let asked = v1::Surrender {
             workspace: work.workspace.to_string(),
             name: work.name.to_string(),
         };
         let answer = self.ask(host, Errand::Surrender(asked.clone())).await?;
-        Ok(spawn_blocking(move || HeldWork::read(answer, &asked)).await??)
+        Ok(spawn_blocking(move || AgentCopy::read(answer, &asked)).await??)
     }
 
     /// Asks an agent that is connected to this broker. Question and answer are encoded.
@@ -154,7 +154,7 @@ impl Queries {
         };
         let _request = self
             .unclaimed
-            .request(session, Capability::Errand, unclaimed);
+            .request(session, Capability::Query, unclaimed);
         if timeout(CLAIM_TIMEOUT, was_claimed).await.is_err() {
             return Err(QueryError::NotClaimed(CLAIM_TIMEOUT));
         }

@@ -3,15 +3,15 @@
 use std::{convert::Infallible, sync::Arc};
 
 use tonic::{Status, Streaming};
-use towline_common::model::exports::in_messages;
+use towline_common::model::exports::split_into_messages;
 use towline_proto::v1::{self, SyncServicesRequest, SyncServicesResponse};
 
 use crate::{
     agents::{
-        exports::{Claim, Download, ExportError, Exporter, Exports, Records, Upload},
+        exports::{Download, ExportError, Exporter, ExporterGuard, Exports, Records, Upload},
         sessions::Sessions,
     },
-    api::streams::{Budget, Sink, first, next},
+    api::streams::{Sink, StreamRateLimit, first, next},
     metrics::Metrics,
     pki::AgentCertificate,
     state::State,
@@ -59,7 +59,7 @@ impl SyncServices {
                 claim: &claim,
                 metrics: &self.metrics,
                 upload: Upload::new(cluster.name.clone(), held, self.exports.max_bytes()),
-                budget: Budget::new(),
+                budget: StreamRateLimit::new(),
             };
             // Its own exports first, or a cluster that returns would be told to drop its imports of
             // them.
@@ -85,7 +85,10 @@ async fn send_terms(
     terms: v1::ExportTerms,
     held: &Records,
 ) -> Result<(), Status> {
-    for held in in_messages(held.iter().map(|(id, content)| id.held(&content.digest))) {
+    for held in split_into_messages(
+        held.iter()
+            .map(|(id, content)| id.inventory_entry(&content.digest)),
+    ) {
         sink.send(SyncServicesResponse {
             held,
             ..Default::default()
@@ -104,10 +107,10 @@ async fn send_terms(
 struct BatchReceiver<'a> {
     inbound: &'a mut Streaming<SyncServicesRequest>,
     sink: &'a Sink<SyncServicesResponse>,
-    claim: &'a Claim<'a>,
+    claim: &'a ExporterGuard<'a>,
     metrics: &'a Metrics,
     upload: Upload,
-    budget: Budget,
+    budget: StreamRateLimit,
 }
 
 impl BatchReceiver<'_> {

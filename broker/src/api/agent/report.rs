@@ -22,7 +22,7 @@ use towline_proto::v1::{ReportStatusRequest, ReportStatusResponse, WorkReport};
 
 use crate::{
     agents::sessions::{EndReason, Session, Sessions},
-    api::streams::{Budget, Sink, first, next},
+    api::streams::{Sink, StreamRateLimit, first, next},
     auth::{Expiry, check_agent},
     fleet::{
         Fleet,
@@ -64,7 +64,7 @@ impl ReportStatus {
         session.start_reporting()?;
         let listen = async {
             let mut message = first;
-            let mut budget = Budget::new();
+            let mut budget = StreamRateLimit::new();
             loop {
                 let earned = budget.spend(&message);
                 let response = self.record(&session, message).await?;

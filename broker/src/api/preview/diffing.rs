@@ -7,9 +7,9 @@ use prost::Message;
 use tokio::{sync::OnceCell, task::JoinSet};
 use tonic::Status;
 use towline_common::model::{
-    bundle::Packed,
+    bundle::PackedBundle,
     names::Name,
-    states::{DiffProblem, Outcome},
+    states::{ApplyOutcome, DiffProblem},
 };
 use towline_proto::v1::{
     self, DiffWorksResponse, ObjectDiff, WorkDiff, WorkSpec, question::Errand,
@@ -25,7 +25,7 @@ use crate::{
     },
     auth::Caller,
     diff::{
-        Findings, Goal, Groups, Inventory, Neighbours, Scope, Settings, Situation,
+        ApplyObjects, Findings, Goal, Groups, Neighbours, Scope, Settings, Situation,
         compare_settings, eventual_directive, objects,
     },
     fleet::{Fleet, assignment::redaction::redact_secrets, records::Key, work::draft::Draft},
@@ -36,7 +36,7 @@ use crate::{
 /// Clusters that one call asks at a time.
 const MAX_CONCURRENT_CLUSTERS: usize = 16;
 
-type RenderResult = Result<Option<Packed>, RenderError>;
+type RenderResult = Result<Option<PackedBundle>, RenderError>;
 
 /// What the new content is compared with.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +53,7 @@ struct Diff {
     caller: Caller,
     before: Fleet,
     after: Fleet,
-    inventory: Inventory,
+    inventory: ApplyObjects,
     baseline: Baseline,
 }
 
@@ -62,7 +62,7 @@ struct Diff {
 struct Comparison {
     diff: Arc<Diff>,
     work: Key,
-    template: Packed,
+    template: PackedBundle,
     situation: Situation,
     /// `Ok(None)` if they are to leave; an error if the Work cannot be rendered for them.
     content: OnceCell<RenderResult>,
@@ -109,7 +109,7 @@ pub(super) async fn run(
         caller,
         before,
         after,
-        inventory: Inventory::default(),
+        inventory: ApplyObjects::default(),
         baseline,
     };
     if drafts.len() > 1 {
@@ -175,13 +175,13 @@ impl Diff {
     async fn heading(
         &self,
         draft: &Draft,
-        outcome: Outcome,
+        outcome: ApplyOutcome,
         scope: &Scope,
     ) -> Result<WorkDiff, Status> {
         let key = &draft.key;
         let mut settings = String::new();
         let work = self.after.work(key)?;
-        if outcome != Outcome::Unchanged {
+        if outcome != ApplyOutcome::Unchanged {
             let (old, overrides) = self.read_both(draft, |spec| Ok(spec.overrides)).await?;
             let old = self
                 .before
@@ -308,7 +308,7 @@ impl Comparison {
         };
         // However small the template is, patches and values can make much of it.
         let render = move || {
-            let template = template.open().map_err(internal)?;
+            let template = template.unpack().map_err(internal)?;
             Ok(recipe.render_bundle(&template).map(Some))
         };
         self.diff.api.bundles.run_blocking(render).await?
@@ -318,7 +318,7 @@ impl Comparison {
     async fn ask_agent(
         &self,
         cluster: &Key,
-        content: Option<&Packed>,
+        content: Option<&PackedBundle>,
     ) -> Result<Vec<ObjectDiff>, NoAnswer> {
         let diff = &self.diff;
         let Neighbours { released, wanted } = self.neighbours();
@@ -357,7 +357,7 @@ impl Comparison {
     async fn compare_with_stored(
         &self,
         cluster: &Name,
-        content: Option<&Packed>,
+        content: Option<&PackedBundle>,
     ) -> Result<Vec<ObjectDiff>, Status> {
         let diff = &self.diff;
         let digest = content.map(|packed| packed.digest);

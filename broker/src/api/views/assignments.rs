@@ -78,8 +78,9 @@ fn status_view(fleet: &Fleet, key: &AssignmentKey, assignment: &Assignment) -> A
         status.revision = 0;
         status.digest.clear();
     }
-    let objects_are_current = matches!(cause, StatusOverride::TimedOut | StatusOverride::Behind)
-        && live_answer(assignment, connectivity).is_some();
+    let objects_are_current =
+        matches!(cause, StatusOverride::TimedOut | StatusOverride::AwaitsTurn)
+            && live_answer(assignment, connectivity).is_some();
     if !objects_are_current {
         // They were checked at another time or against another revision, and would read as green.
         status.objects = Vec::new();

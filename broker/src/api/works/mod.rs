@@ -11,7 +11,7 @@ use towline_common::model::{
     AtField, Invalid,
     names::{Labels, Name},
     selector,
-    states::{Role, WatchStep},
+    states::{Role, WatchEventType},
 };
 use towline_proto::v1::{self, work_service_server::WorkService};
 
@@ -281,12 +281,12 @@ impl Watched for v1::Work {
     fn respond(
         _: &Sessions,
         fleet: &Fleet,
-        step: WatchStep,
+        step: WatchEventType,
         key: Option<&Key>,
         resume_token: String,
     ) -> Self::Response {
         let work = key.map(|key| match fleet.work(key) {
-            Ok(work) if step == WatchStep::Changed => work_view(fleet, key, work),
+            Ok(work) if step == WatchEventType::Changed => work_view(fleet, key, work),
             _ => Self {
                 metadata: name_only(key),
                 ..Self::default()

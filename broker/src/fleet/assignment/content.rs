@@ -3,7 +3,7 @@
 use std::{fmt::Display, sync::Arc};
 
 use towline_common::model::{
-    bundle::{Digest, Packed},
+    bundle::{Digest, PackedBundle},
     states::AssignmentState,
 };
 
@@ -162,7 +162,7 @@ pub(crate) fn record_rendered(
     tx: &mut Tx,
     key: &AssignmentKey,
     inputs: Digest,
-    result: &Result<Option<Packed>, impl Display>,
+    result: &Result<Option<PackedBundle>, impl Display>,
 ) {
     let Some(request) = render_request(tx, key).filter(|it| it.inputs == inputs) else {
         return;

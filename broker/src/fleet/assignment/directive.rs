@@ -30,7 +30,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     if assignment.divergence.is_some() {
         return None;
     }
-    let source = Source {
+    let inputs = DirectiveInputs {
         fleet,
         key,
         assignment,
@@ -49,13 +49,13 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
         missed_rollback: assignment.missed_rollback_to.map(rollback),
         run_as: share.map(|it| it.account.to_string()).unwrap_or_default(),
         requires: vec![Capability::Work.to_string()],
-        former_places: source.former_places(),
-        departures: source.departures(),
+        former_places: inputs.former_places(),
+        departures: inputs.departures(),
         ..Directive::default()
     };
     match assignment.desired {
         Desired::Wait { .. } => return None,
-        Desired::Run { revision, digest } => source.add_run(&mut directive, revision, digest),
+        Desired::Run { revision, digest } => inputs.add_run(&mut directive, revision, digest),
         Desired::Remove { keep_resources } => {
             directive.dependencies = removal_dependencies(assignment, work);
             directive.tombstone = Some(tombstone(assignment, work, keep_resources));
@@ -65,7 +65,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
 }
 
 /// All that one directive is made from.
-struct Source<'a> {
+struct DirectiveInputs<'a> {
     fleet: &'a Fleet,
     key: &'a AssignmentKey,
     assignment: &'a Assignment,
@@ -82,7 +82,7 @@ struct Disposal<'a> {
     new_owner: &'a str,
 }
 
-impl Source<'_> {
+impl DirectiveInputs<'_> {
     /// None for a name whose variable is gone, which can no longer be told.
     fn fill(&self, text: &str) -> Option<String> {
         if self.is_template && text.contains("${") {
@@ -104,7 +104,7 @@ impl Source<'_> {
         let left = history.places_left_since(self.assignment.settled);
         let mut places: Vec<_> = left.filter_map(view).collect();
         // A cluster that goes back to an earlier revision may hold objects of the latest.
-        if self.assignment.is_leaving() || self.assignment.is_behind() {
+        if self.assignment.is_leaving() || self.assignment.awaits_turn() {
             places.extend(history.places.iter().filter_map(view));
         }
         places

@@ -7,8 +7,8 @@ use towline_common::model::{
     manifest::split_api_version,
     names::Name,
     spec::health::may_match,
-    states::{Capability, Outcome},
-    text::{count, some_of},
+    states::{ApplyOutcome, Capability},
+    text::{count, list_some},
 };
 use towline_proto::v1::HealthRule;
 
@@ -27,10 +27,10 @@ pub(crate) fn set_health_rules(
     tx: &mut Tx,
     name: &Name,
     rules: Vec<HealthRule>,
-) -> Result<Outcome> {
+) -> Result<ApplyOutcome> {
     let old = tx.workspace(name)?.clone();
     if old.health_rules == rules {
-        return Ok(Outcome::Unchanged);
+        return Ok(ApplyOutcome::Unchanged);
     }
     let fleet = Fleet::clone(tx);
     for (key, work) in within(&fleet.works, name, Name::default()) {
@@ -43,7 +43,7 @@ pub(crate) fn set_health_rules(
     };
     tx.put_workspace(name, Some(workspace));
     tx.record_action(Event::new("WorkspaceConfigured", message).in_workspace(name));
-    Ok(Outcome::Configured)
+    Ok(ApplyOutcome::Configured)
 }
 
 /// For whoever sets the rules.
@@ -55,7 +55,7 @@ pub(crate) fn old_agents_warning(fleet: &Fleet, workspace: &Name) -> Option<Stri
     let is_old = |key: &&Key| {
         agent_has(fleet, key, Capability::Work) && !agent_has(fleet, key, Capability::SafeChange)
     };
-    let names = some_of(clusters.filter(is_old).map(|key| &key.name));
+    let names = list_some(clusters.filter(is_old).map(|key| &key.name));
     if names.is_empty() {
         return None;
     }

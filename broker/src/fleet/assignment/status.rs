@@ -73,7 +73,7 @@ pub(crate) fn explain_override(
             let message = format!("not Healthy within the rollout's deadline: {last}");
             Explanation::new("DeadlineExceeded", message)
         }
-        StatusOverride::Behind => {
+        StatusOverride::AwaitsTurn => {
             let work = fleet.works.get(&key.work_key()).map(Arc::as_ref);
             explain_behind(work, assignment, answer())
         }

@@ -38,13 +38,13 @@ pub(crate) enum Admission {
 }
 
 /// The token of a request, and the record that it is for.
-struct Claim<'a> {
+struct JoinTarget<'a> {
     key: Key,
     token: &'a Token,
     grant: &'a JoinGrant,
 }
 
-fn read_claim<'a>(fleet: &'a Fleet, request: &JoinRequest) -> Result<Claim<'a>> {
+fn read_target<'a>(fleet: &'a Fleet, request: &JoinRequest) -> Result<JoinTarget<'a>> {
     let token = fleet
         .token(&request.secret)
         .ok_or(JoinError::UnknownToken)?;
@@ -64,12 +64,12 @@ fn read_claim<'a>(fleet: &'a Fleet, request: &JoinRequest) -> Result<Claim<'a>> 
         workspace: workspace.clone(),
         name,
     };
-    Ok(Claim { key, token, grant })
+    Ok(JoinTarget { key, token, grant })
 }
 
 /// Where an earlier request with the same key and token has got to, if there was one.
 pub(crate) fn admission_of(fleet: &Fleet, request: &JoinRequest) -> Result<Option<Admission>> {
-    let Claim { key, grant, .. } = read_claim(fleet, request)?;
+    let JoinTarget { key, grant, .. } = read_target(fleet, request)?;
     if grant.denied.contains(&request.key) {
         return Err(JoinError::Denied(key.name).into());
     }
@@ -105,7 +105,7 @@ pub(crate) fn register_cluster(tx: &mut Tx, request: &JoinRequest) -> Result<()>
         return Ok(());
     }
     let fleet = Fleet::clone(tx);
-    let Claim { key, token, grant } = read_claim(&fleet, request)?;
+    let JoinTarget { key, token, grant } = read_target(&fleet, request)?;
     if let Some(expiry) = token.expires
         && token.has_expired(tx.now)
     {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use towline_common::model::{
     AtField, Invalid,
     names::{Labels, Name, check_label_key, check_labels},
-    states::Outcome,
+    states::ApplyOutcome,
 };
 
 use super::{
@@ -39,7 +39,7 @@ pub(crate) fn apply_clusters(
     tx: &mut Tx,
     drafts: &[ClusterDraft],
     confirmed: Confirmed,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<ApplyOutcome>> {
     let mut outcomes = Vec::new();
     let mut seen = HashSet::new();
     // By Work: the clusters that it leaves.
@@ -53,7 +53,7 @@ pub(crate) fn apply_clusters(
             return Err(Invalid::new("clusters", problem).into());
         }
         let outcome = store_draft(tx, draft)?;
-        if outcome != Outcome::Unchanged {
+        if outcome != ApplyOutcome::Unchanged {
             for work in place_cluster(tx, key) {
                 losses.entry(work).or_default().push(key.name.clone());
             }
@@ -69,7 +69,7 @@ pub(crate) fn apply_clusters(
     Ok(outcomes)
 }
 
-fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<Outcome> {
+fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<ApplyOutcome> {
     let ClusterDraft {
         key,
         labels,
@@ -88,7 +88,7 @@ fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<Outcome> {
     let has_new_labels = is_new || cluster.meta.labels != *labels;
     let new_settings = settings.as_ref().filter(|new| **new != cluster.settings);
     if !has_new_labels && new_settings.is_none() {
-        return Ok(Outcome::Unchanged);
+        return Ok(ApplyOutcome::Unchanged);
     }
     if has_new_labels {
         let reason = if is_new {
@@ -107,9 +107,9 @@ fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<Outcome> {
     }
     tx.put_cluster(key, Some(cluster));
     Ok(if is_new {
-        Outcome::Created
+        ApplyOutcome::Created
     } else {
-        Outcome::Configured
+        ApplyOutcome::Configured
     })
 }
 

@@ -1,6 +1,6 @@
 //! Describes edits of a cluster for its events. As in kubectl, a trailing `-` marks a removal.
 
-use towline_common::model::{names::Labels, text::some_of};
+use towline_common::model::{names::Labels, text::list_some};
 
 use crate::fleet::records::{ClusterSecrets, ClusterSettings};
 
@@ -21,11 +21,11 @@ pub(crate) fn describe_settings_edit(old: &ClusterSettings, new: &ClusterSetting
         .difference(&new.taints)
         .map(|taint| format!("taint {taint}-"));
     let vars = changed_names("var", &old.vars, &new.vars);
-    some_of(added.chain(removed).chain(vars))
+    list_some(added.chain(removed).chain(vars))
 }
 
 pub(crate) fn describe_secrets_edit(old: &ClusterSecrets, new: &ClusterSecrets) -> String {
-    some_of(changed_names("secret", &old.0, &new.0))
+    list_some(changed_names("secret", &old.0, &new.0))
 }
 
 fn changed_names<'a>(

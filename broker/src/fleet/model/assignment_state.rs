@@ -41,7 +41,7 @@ pub(crate) enum StatusOverride {
     RenderFailed,
     TimedOut,
     Unreachable(Connectivity),
-    Behind,
+    AwaitsTurn,
     Rendering,
     AwaitsClaims,
     LacksHealthRules,
@@ -52,8 +52,8 @@ impl StatusOverride {
     pub(crate) fn of(assignment: &Assignment, connectivity: Connectivity) -> Option<Self> {
         let cause = match assignment.progress.map(|progress| progress.step) {
             _ if assignment.divergence == Some(Divergence::Open) => Self::Diverged,
-            Some(Step::Waiting) if connectivity == Connectivity::Up => Self::Behind,
-            _ if assignment.render_failure().is_some() && !assignment.is_behind() => {
+            Some(Step::Waiting) if connectivity == Connectivity::Up => Self::AwaitsTurn,
+            _ if assignment.render_failure().is_some() && !assignment.awaits_turn() => {
                 Self::RenderFailed
             }
             Some(Step::TimedOut) => Self::TimedOut,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use towline_common::model::{
-    bundle::{Digest, Packed},
+    bundle::{Digest, PackedBundle},
     names::Name,
 };
 
@@ -37,7 +37,7 @@ pub(crate) enum Subject {
 pub(crate) struct Changes {
     pub(crate) records: BTreeSet<RecordKey>,
     /// Bundles that came into use, with their content, and those that went out of it.
-    pub(crate) bundles: BTreeMap<Digest, Option<Packed>>,
+    pub(crate) bundles: BTreeMap<Digest, Option<PackedBundle>>,
     pub(crate) events: Vec<Event>,
     pub(crate) subjects: BTreeSet<Subject>,
     /// Assignments whose agent has something new to hear.

@@ -6,7 +6,7 @@ use towline_common::model::{
     Invalid,
     clock::Time,
     names::Name,
-    text::{count, quote, some_of},
+    text::{count, list_some, quote},
 };
 
 use super::objection::Objections;
@@ -136,7 +136,7 @@ pub(crate) enum RolloutProblem {
         "cannot be promoted, as its rollout has stopped: {why}; apply a changed revision, or resume a halt"
     )]
     Stopped { why: String },
-    #[error("has no stage {}; it has {}", quote(named), some_of(stages))]
+    #[error("has no stage {}; it has {}", quote(named), list_some(stages))]
     NoSuchStage { named: String, stages: Vec<String> },
     #[error("has no stage left to promote")]
     NoStageLeft,

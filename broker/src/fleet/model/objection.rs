@@ -4,7 +4,7 @@ use std::fmt;
 
 use towline_common::model::{
     names::Name,
-    text::{count, some_of},
+    text::{count, list_some},
 };
 
 use crate::fleet::records::AssignmentKey;
@@ -83,7 +83,7 @@ impl fmt::Display for Objection {
                     "this would take work {work:?} off {} of its {} ({})",
                     lost.len(),
                     count(*had, "cluster"),
-                    some_of(lost)
+                    list_some(lost)
                 )?;
                 if *earlier > 0 {
                     write!(
@@ -121,7 +121,7 @@ impl fmt::Display for Objection {
             Self::HasDependents { work, dependents } => write!(
                 f,
                 "other Works depend on work {work:?}: {}; delete those first",
-                some_of(dependents)
+                list_some(dependents)
             ),
         }
     }

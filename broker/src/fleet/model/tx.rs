@@ -5,7 +5,7 @@ use std::{ops::Deref, sync::Arc};
 
 use imbl::OrdSet;
 use towline_common::model::{
-    bundle::{Digest, Packed},
+    bundle::{Digest, PackedBundle},
     clock::Time,
     names::{Labels, Name},
     states::AssignmentState,
@@ -83,12 +83,15 @@ impl Tx {
     }
 
     /// Words and numbers the events. A transaction that has changed nothing uses up no sequence.
-    pub(in crate::fleet) fn into_commit(mut self, word: fn(Message) -> String) -> (Fleet, Changes) {
+    pub(in crate::fleet) fn into_commit(
+        mut self,
+        format_message: fn(Message) -> String,
+    ) -> (Fleet, Changes) {
         if self.changes.is_empty() {
             return (self.before, Changes::default());
         }
         for (index, message) in self.event_messages {
-            self.changes.events[index].set_message(&word(message));
+            self.changes.events[index].set_message(&format_message(message));
         }
         for event in &mut self.changes.events {
             self.fleet.sequence += 1;
@@ -180,7 +183,7 @@ impl Tx {
         self.changes.records.insert(RecordKey::RestoreHistory);
     }
 
-    pub(in crate::fleet) fn add_bundle(&mut self, bundle: Packed) {
+    pub(in crate::fleet) fn add_bundle(&mut self, bundle: PackedBundle) {
         self.changes.bundles.insert(bundle.digest, Some(bundle));
     }
 

@@ -8,7 +8,7 @@ use crate::fleet::{
     },
     model::tx::Tx,
     records::{Assignment, AssignmentKey, Cluster, Desired, Divergence, Shares, Work},
-    rollout::progress::enter_rollout,
+    rollout::progress::update_progress,
 };
 
 pub(crate) fn assign(
@@ -25,7 +25,7 @@ pub(crate) fn assign(
     };
     next.suspend = work.spec.suspend;
     next.shares = shares;
-    let revision = enter_rollout(tx, key, &mut next, work, cluster);
+    let revision = update_progress(tx, key, &mut next, work, cluster);
     set_revision(tx, key, &mut next, work, revision);
     issue(tx, key, next, reissue.for_running());
 }

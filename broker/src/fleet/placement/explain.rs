@@ -24,7 +24,9 @@ pub(crate) fn explain_not_chosen(
         format!("its {what} do not match {wanted}")
     };
     let explanation = match filter_reason(fleet, key, work, at, cluster) {
-        Some(FilterReason::Deleted) => Explanation::new("Deleting", "the Work is being deleted"),
+        Some(FilterReason::WorkDeleted) => {
+            Explanation::new("Deleting", "the Work is being deleted")
+        }
         Some(FilterReason::NotJoined) => {
             Explanation::new("NotJoined", cluster_condition(fleet, at, cluster).message)
         }

@@ -1,7 +1,7 @@
 //! Moves a Work off clusters that stay silent, and removes the old copy once the new one is
 //! Healthy.
 
-use towline_common::model::{names::Name, states::AssignmentState, text::some_of};
+use towline_common::model::{names::Name, states::AssignmentState, text::list_some};
 
 use super::{filter::candidates, place::place_work};
 use crate::fleet::{
@@ -180,12 +180,12 @@ pub(crate) fn fail_over(tx: &mut Tx, key: &Key) {
             FailoverAction::Fill => {}
             FailoverAction::Replace(clusters) => {
                 let after = &work.placement().failover_after;
-                let message = format!("silent for {after}: {}", some_of(&clusters));
+                let message = format!("silent for {after}: {}", list_some(&clusters));
                 tx.record_state(Event::new("WorkFailedOver", message).on_work(key));
                 work.failed_over.extend(clusters);
             }
             FailoverAction::Readmit(clusters) => {
-                let message = format!("back in place of silent clusters: {}", some_of(&clusters));
+                let message = format!("back in place of silent clusters: {}", list_some(&clusters));
                 tx.record_state(Event::new("WorkFailedOver", message).on_work(key));
                 work.failed_over.retain(|name| !clusters.contains(name));
             }

@@ -15,7 +15,7 @@ use crate::fleet::{
 
 /// The first rule that keeps a Work off a cluster.
 pub(crate) enum FilterReason<'a> {
-    Deleted,
+    WorkDeleted,
     NotJoined,
     NotNamed,
     Selector,
@@ -38,7 +38,7 @@ pub(crate) fn filter_reason<'a>(
         assignment.is_none_or(|assignment| assignment.has_tombstone())
     };
     if work.deletion.is_some() {
-        return Some(FilterReason::Deleted);
+        return Some(FilterReason::WorkDeleted);
     }
     if !cluster.accepts_work() {
         return Some(FilterReason::NotJoined);

@@ -176,14 +176,15 @@ impl Assignment {
         }
     }
 
-    pub(crate) fn is_behind(&self) -> bool {
+    /// A rollout has not given it the latest revision yet: [`Step::Waiting`].
+    pub(crate) fn awaits_turn(&self) -> bool {
         self.progress
             .is_some_and(|progress| progress.step == Step::Waiting)
     }
 
     /// Whether the desired state is the last word on the Work, with nothing newer to come.
     pub(crate) fn is_current(&self) -> bool {
-        !self.is_behind() && self.has_content()
+        !self.awaits_turn() && self.has_content()
     }
 
     pub(crate) fn has_content(&self) -> bool {
@@ -212,9 +213,9 @@ impl Assignment {
     }
 
     /// It has been given a rollout's revision, and has not been Healthy with it.
-    pub(crate) fn is_unproven(&self) -> bool {
+    pub(crate) fn has_yet_to_become_healthy(&self) -> bool {
         self.progress
-            .is_some_and(|progress| !matches!(progress.step, Step::Waiting | Step::Healthy))
+            .is_some_and(|progress| !matches!(progress.step, Step::Waiting | Step::WasHealthy))
     }
 }
 

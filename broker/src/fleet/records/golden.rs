@@ -165,7 +165,7 @@ fn the_other_variants_are_stored_as_they_always_were() {
         [
             Step::Waiting,
             Step::Progressing(1),
-            Step::Healthy,
+            Step::WasHealthy,
             Step::TimedOut,
         ],
         json!(["Behind", {"Trying": 1}, "Proved", "Late"]),

@@ -101,10 +101,10 @@ impl RolloutProgress {
     /// `sequence`.
     pub(crate) fn on_report(&mut self, state: AssignmentState, rollout: &Rollout, sequence: u64) {
         self.step = match self.step {
-            _ if state == AssignmentState::Healthy => Step::Healthy,
+            _ if state == AssignmentState::Healthy => Step::WasHealthy,
             Step::Sent { since, .. } => Step::Progressing(since),
             // Once the rollout is over, a cluster's later troubles are not the revision's.
-            Step::Healthy if rollout.phase == Phase::Running => Step::Progressing(sequence),
+            Step::WasHealthy if rollout.phase == Phase::Running => Step::Progressing(sequence),
             step => step,
         }
     }
@@ -113,7 +113,7 @@ impl RolloutProgress {
     /// `running`.
     pub(crate) fn last_taken(self, running: Option<u32>) -> Option<u32> {
         match self.step {
-            Step::Progressing(_) | Step::Healthy | Step::TimedOut => running,
+            Step::Progressing(_) | Step::WasHealthy | Step::TimedOut => running,
             Step::Waiting | Step::Sent { .. } => self.lost_with,
         }
     }
@@ -142,9 +142,9 @@ pub(crate) enum Step {
     },
     #[serde(rename = "Trying")]
     Progressing(u64),
-    /// It has been Healthy with it.
+    /// It has been Healthy with the revision, whatever it has reported since.
     #[serde(rename = "Proved")]
-    Healthy,
+    WasHealthy,
     /// It missed the deadline.
     #[serde(rename = "Late")]
     TimedOut,

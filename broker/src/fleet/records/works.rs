@@ -264,6 +264,6 @@ impl Work {
     /// Whether a copy is as good as it will get: Healthy at the latest revision or, once that has
     /// stopped, at its own.
     pub(crate) fn has_arrived(&self, assignment: &Assignment) -> bool {
-        assignment.is_healthy() && (self.has_stopped_rollout() || !assignment.is_behind())
+        assignment.is_healthy() && (self.has_stopped_rollout() || !assignment.awaits_turn())
     }
 }

@@ -114,8 +114,8 @@ fn clusters_to_review(tx: &Tx) -> BTreeSet<Key> {
     for work in tx.touched_works() {
         let is_moving = |fleet: &Fleet| fleet.arrivals_of(work).next().is_some();
         let content = |fleet: &Fleet| fleet.works.get(work).map(|work| work.latest.digest);
-        let has_arrived = is_moving(before) && !is_moving(tx);
-        if has_arrived || content(before) != content(tx) {
+        let move_has_ended = is_moving(before) && !is_moving(tx);
+        if move_has_ended || content(before) != content(tx) {
             clusters.extend(tx.work_assignments(work).map(|(at, _)| at.cluster.clone()));
         }
     }

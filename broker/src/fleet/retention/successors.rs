@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_common::model::{names::Name, text::some_of};
+use towline_common::model::{names::Name, text::list_some};
 
 use crate::fleet::{
     assignment::{
@@ -158,7 +158,7 @@ pub(crate) fn describe_retention(fleet: &Fleet, key: &AssignmentKey) -> String {
         }
         Some(Successor::Dependent(work)) => format!("Work {work:?}, which depends on it, goes"),
         Some(Successor::Copies) | None => {
-            let clusters = some_of(fleet.arrivals_of(&key.work_key()));
+            let clusters = list_some(fleet.arrivals_of(&key.work_key()));
             format!("it is Healthy on {clusters}")
         }
     };

@@ -1,6 +1,6 @@
 //! Carries out the planner's actions.
 
-use towline_common::model::text::{count, some_of};
+use towline_common::model::text::{count, list_some};
 
 use super::{
     planner::{RolloutAction, next_rollout_action},
@@ -96,7 +96,7 @@ fn ask_to_confirm(tx: &mut Tx, key: &Key, stage: u8) {
     for (at, assignment) in fleet.work_assignments(key) {
         if let Some(progress) = assignment.progress
             && progress.stage == stage
-            && progress.step == Step::Healthy
+            && progress.step == Step::WasHealthy
         {
             issue(tx, at, Assignment::clone(assignment), Notify::Always);
         }
@@ -120,7 +120,7 @@ fn describe_failures(fleet: &Fleet, key: &Key, revision: u32) -> String {
     format!(
         "revision {revision} failed on {} ({}): {cause}",
         count(failed.len(), "cluster"),
-        some_of(&failed)
+        list_some(&failed)
     )
 }
 

@@ -123,7 +123,7 @@ fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
         };
         let is_on_its_way = assignment
             .progress
-            .is_some_and(|progress| !matches!(progress.step, Step::Healthy | Step::TimedOut));
+            .is_some_and(|progress| !matches!(progress.step, Step::WasHealthy | Step::TimedOut));
         if assignment.waits_for_dependency() && assignment.is_current() {
             for name in work.latest.dependencies.keys() {
                 if seen.insert(name) {

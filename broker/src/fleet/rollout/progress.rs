@@ -13,7 +13,7 @@ use crate::fleet::{
 };
 
 /// Sets a cluster's progress in the rollout, and returns the revision that it is to run for now.
-pub(crate) fn enter_rollout(
+pub(crate) fn update_progress(
     fleet: &Fleet,
     key: &AssignmentKey,
     next: &mut Assignment,
@@ -37,7 +37,7 @@ pub(crate) fn enter_rollout(
     let while_waiting = |running| revision_while_waiting(fleet, key, work, stage, running);
     let (step, revision) = match old.map_or(Step::Waiting, |old| old.step) {
         _ if rollback_target.is_some() => (Step::Waiting, rollback_target),
-        Step::Waiting if running == latest && is_healthy => (Step::Healthy, latest),
+        Step::Waiting if running == latest && is_healthy => (Step::WasHealthy, latest),
         Step::Waiting if running == latest => (Step::Progressing(fleet.sequence), latest),
         step if running == latest => (step, latest),
         // It has gone back already, or never took the revision.
@@ -104,7 +104,7 @@ pub(crate) fn resolve_sent(
     tx: &mut Tx,
     key: &AssignmentKey,
     assignment: &Assignment,
-    has_arrived: bool,
+    was_received: bool,
 ) {
     let Some(progress) = assignment.progress else {
         return;
@@ -118,7 +118,7 @@ pub(crate) fn resolve_sent(
     let Some(work) = tx.works.get(&key.work_key()).cloned() else {
         return;
     };
-    if has_arrived && assignment.is_current() {
+    if was_received && assignment.is_current() {
         let step = Step::Progressing(tx.sequence);
         set_step(tx, key, &work, step, assignment.revision());
     } else {

@@ -66,8 +66,8 @@ fn resolve_all_sent(tx: &mut Tx, host: &Key, held: &HashMap<Key, HeldWork>) {
     for record in tx.records_of(host) {
         for (at, assignment) in tx.copy_assignments_on(&record) {
             let held = held.get(&at.work_key());
-            let has_arrived = held.is_some_and(|held| held.digest == assignment.digest());
-            resolve_sent(tx, &at, &assignment, has_arrived);
+            let was_received = held.is_some_and(|held| held.digest == assignment.digest());
+            resolve_sent(tx, &at, &assignment, was_received);
         }
     }
 }

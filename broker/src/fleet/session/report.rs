@@ -216,6 +216,6 @@ fn changes_nothing(assignment: &Assignment, report: &Report) -> bool {
     let is_in_rollout = assignment.is_current()
         && assignment
             .progress
-            .is_some_and(|it| it.step != Step::Healthy);
+            .is_some_and(|it| it.step != Step::WasHealthy);
     is_repeated && !is_in_rollout && !assignment.resending
 }

@@ -8,16 +8,16 @@ use crate::fleet::{
     status::work::latest_has_completed,
 };
 
-/// Returns the next fleet, and what to store and announce. `word` turns a message and its hint into
+/// Returns the next fleet, and what to store and announce. `format_message` turns a message and its hint into
 /// the text of an event.
-pub(crate) fn finish_tx(mut tx: Tx, word: fn(Message) -> String) -> (Fleet, Changes) {
+pub(crate) fn finish_tx(mut tx: Tx, format_message: fn(Message) -> String) -> (Fleet, Changes) {
     advance_rollouts(&mut tx);
     review_retained(&mut tx);
     record_completions(&mut tx);
     if !tx.changes().is_empty() {
         record_transitions(&mut tx);
     }
-    tx.into_commit(word)
+    tx.into_commit(format_message)
 }
 
 /// Notes each revision that this change has seen complete, so that no later trouble takes that

@@ -23,8 +23,12 @@ pub(crate) fn hears_no_agent(fleet: &Fleet) -> bool {
     if fleet.timed.is_empty() || fleet.clusters.values().any(|it| it.agent.connected) {
         return false;
     }
-    let has_unproven = |record: &Key| fleet.assignments_on(record).any(|(_, it)| it.is_unproven());
-    let is_in_flight = |host: &Key| fleet.records_of(host).iter().any(has_unproven);
+    let has_unfinished_update = |record: &Key| {
+        fleet
+            .assignments_on(record)
+            .any(|(_, it)| it.has_yet_to_become_healthy())
+    };
+    let is_in_flight = |host: &Key| fleet.records_of(host).iter().any(has_unfinished_update);
     fleet
         .clusters
         .iter()

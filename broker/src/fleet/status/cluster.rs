@@ -3,7 +3,7 @@
 use towline_common::model::{
     names::Name,
     states::{AGENT_CANNOT_WRITE, AWAITING_APPROVAL, ClusterState},
-    text::some_of,
+    text::list_some,
 };
 
 use crate::fleet::{
@@ -87,6 +87,6 @@ fn joined_condition(cluster: &Cluster, agent: &AgentStatus) -> Condition<Cluster
 }
 
 pub(crate) fn divergence_message<'a>(works: impl IntoIterator<Item = &'a Name>) -> Message {
-    let text = format!("it holds what the store has lost, of {}", some_of(works));
+    let text = format!("it holds what the store has lost, of {}", list_some(works));
     Message::with_hint(text, Hint::Recover)
 }

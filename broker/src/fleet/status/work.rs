@@ -3,7 +3,7 @@
 use towline_common::model::{
     names::Name,
     states::{AssignmentState, RolloutState, WorkState},
-    text::{count, some_of},
+    text::{count, list_some},
 };
 
 use super::rollout::{NO_TARGETS, RolloutCondition, rollout_condition};
@@ -104,7 +104,7 @@ fn pending_condition(
             let cluster = fleet.clusters.get(&key.beside(&name));
             cluster.is_some_and(|cluster| cluster.accepts_work())
         };
-        let missing = some_of(placement.clusters.iter().filter(|name| !has_joined(name)));
+        let missing = list_some(placement.clusters.iter().filter(|name| !has_joined(name)));
         if !missing.is_empty() {
             let message = format!("named in the placement, but not joined: {missing}");
             return Some(pending("ClusterMissing", message));

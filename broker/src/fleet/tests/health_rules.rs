@@ -107,7 +107,7 @@ fn new_rules_never_make_an_order_newer() {
     ] {
         assert_eq!(configure(&mut world, &rules), ["db"]);
         let directive = world.directive("a", "db");
-        assert_eq!(directive.order_sequence(), ordered_at);
+        assert_eq!(directive.desired_sequence(), ordered_at);
         assert!(
             directive
                 .requires
@@ -116,7 +116,7 @@ fn new_rules_never_make_an_order_newer() {
     }
     world.apply_spec("db", of_kind("Queue"), false).unwrap();
     let directive = world.directive("a", "db");
-    assert_eq!(directive.order_sequence(), directive.sequence);
+    assert_eq!(directive.desired_sequence(), directive.sequence);
     assert_eq!(directive.requires, [Capability::Work.to_string()]);
 }
 

@@ -90,7 +90,7 @@ fn a_plain_work_that_waits_for_the_rendering_of_another_is_late_too() {
 }
 
 #[test]
-fn a_work_that_only_observes_an_object_is_not_its_heir() {
+fn a_work_that_only_observes_an_object_is_not_its_new_owner() {
     let mut world = world();
     let policy = Some(Policy {
         update: "Observe".into(),

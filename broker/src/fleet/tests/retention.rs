@@ -165,7 +165,7 @@ fn a_cluster_keeps_a_work_until_the_one_that_wants_its_objects_comes() {
 }
 
 #[test]
-fn an_heir_that_drops_the_object_ends_the_wait() {
+fn a_new_owner_that_drops_the_object_ends_the_wait() {
     let mut world = running(spec("env=old", &["one"]));
     world
         .apply_spec("next", gated(spec("env=next", &["one"])), false)
@@ -245,7 +245,7 @@ fn a_rollback_reaches_an_old_copy_and_does_not_keep_it_for_ever() {
 }
 
 #[test]
-fn an_heir_s_last_good_revision_takes_the_objects_over() {
+fn a_new_owner_s_last_good_revision_takes_the_objects_over() {
     let mut world = running(spec("env=old", &["one"]));
     world
         .apply("next", "env in (new,next)", &["one"], "", false)

@@ -301,7 +301,7 @@ impl World {
         self.changes.bundles[&digest]
             .as_ref()
             .unwrap()
-            .open()
+            .unpack()
             .unwrap()
             .spec
             .unwrap()
@@ -454,7 +454,7 @@ impl World {
             let template = self.changes.bundles[&wanted.template]
                 .as_ref()
                 .unwrap()
-                .open()
+                .unpack()
                 .unwrap();
             let outcome = wanted
                 .recipe

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use towline_common::model::{
     Invalid,
-    states::{AssignmentState, Outcome},
+    states::{ApplyOutcome, AssignmentState},
     text::count,
 };
 
@@ -36,7 +36,7 @@ pub(crate) fn apply_works(
     tx: &mut Tx,
     drafts: &[Draft],
     confirmed: Confirmed,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<ApplyOutcome>> {
     check_distinct(drafts)?;
     let before = Fleet::clone(tx);
     tx.defers_content = defers_content(drafts);
@@ -74,7 +74,7 @@ fn check_distinct(drafts: &[Draft]) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
+fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<ApplyOutcome> {
     let key = &draft.key;
     tx.workspace(&key.workspace)?;
     let stored = tx.works.get(key).cloned();
@@ -87,7 +87,7 @@ fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
         .is_some_and(|work| work.spec == draft.spec && work.meta.labels == draft.labels);
     let has_diverged = tx.state_counts(key).of(AssignmentState::Diverged) > 0;
     if is_same && !has_diverged {
-        return Ok(Outcome::Unchanged);
+        return Ok(ApplyOutcome::Unchanged);
     }
 
     release_revived(tx, key);
@@ -115,8 +115,8 @@ fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<Outcome> {
         work.failed_over.clear();
     }
     let outcome = match live {
-        Some(_) => Outcome::Configured,
-        None => Outcome::Created,
+        Some(_) => ApplyOutcome::Configured,
+        None => ApplyOutcome::Created,
     };
     let message = describe_apply(outcome, &work.latest, &draft.origin);
     tx.put_work(key, Some(work));
@@ -191,7 +191,7 @@ fn edited_rollout(work: &Work, draft: &Draft) -> Option<Rollout> {
     }
 }
 
-fn describe_apply(outcome: Outcome, latest: &Revision, origin: &Origin) -> String {
+fn describe_apply(outcome: ApplyOutcome, latest: &Revision, origin: &Origin) -> String {
     let objects = count(latest.objects, "object");
     let mut message = format!("{outcome}: revision {}, {objects}", latest.number);
     if matches!(origin, Origin::Undo { .. }) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use bytes::Bytes;
 use towline_common::model::{
     AtField, Invalid,
-    bundle::{Digest, Packed},
+    bundle::{Digest, PackedBundle},
     manifest::{ManifestSet, ObjectId},
     names::{Labels, Name, check_labels},
     spec::{rules::Rules, validate_stored},
@@ -29,7 +29,7 @@ pub(crate) struct Draft {
     pub(crate) labels: Labels,
     pub(crate) spec: Arc<WorkSpec>,
     pub(crate) rules: Rules,
-    pub(crate) bundle: Packed,
+    pub(crate) bundle: PackedBundle,
     pub(crate) objects: BTreeSet<ObjectId>,
     pub(crate) places: BTreeSet<Place>,
     pub(crate) replicas: BTreeSet<u32>,
@@ -87,7 +87,7 @@ impl Draft {
         let places = places_of(&set, &spec);
         let objects = set.objects.keys().cloned().collect();
         let mut warnings = std::mem::take(&mut set.warnings);
-        warnings.append(&mut set.remarks);
+        warnings.append(&mut set.broker_warnings);
 
         normalize(&mut spec);
         let rules = Rules::compile(spec.policy.as_ref(), &spec.rules)?;
@@ -109,7 +109,7 @@ impl Draft {
         warnings.extend(needs.warnings);
         let template = template_of(&content, needs.variables).map(Arc::new);
         let salt = Bytes::copy_from_slice(&fleet.workspace(&key.workspace)?.salt);
-        let bundle = Packed::new(&Bundle {
+        let bundle = PackedBundle::new(&Bundle {
             salt,
             spec: Some(content),
             has_cluster_secrets: false,
@@ -156,8 +156,8 @@ impl Draft {
         let matters = self.may_lose_objects
             || !old.history.moves.is_empty()
             || old.deletion.is_some()
-            || self.rules.choose_deletions()
-            || policy_rules(&old.spec).is_ok_and(|rules| rules.choose_deletions());
+            || self.rules.has_deletion_choices()
+            || policy_rules(&old.spec).is_ok_and(|rules| rules.has_deletion_choices());
         matters.then_some(old.latest.digest)
     }
 }

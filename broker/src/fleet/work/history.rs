@@ -23,7 +23,7 @@ use crate::fleet::{
 };
 
 /// One side of a change of revision.
-struct Content<'a> {
+struct RevisionContent<'a> {
     objects: &'a BTreeSet<ObjectId>,
     rules: &'a Rules,
 }
@@ -31,8 +31,8 @@ struct Content<'a> {
 /// One revision's replacement by the next.
 struct RevisionChange<'a> {
     /// Its objects need only be listed if either side chooses deletions, or some have moved.
-    old: Content<'a>,
-    new: Content<'a>,
+    old: RevisionContent<'a>,
+    new: RevisionContent<'a>,
     /// Those of the old revision.
     marked: &'a [MarkedObject],
     /// Those of the new revision.
@@ -68,11 +68,11 @@ pub(crate) fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result
     };
     let old_summary = old.latest.summary.as_ref();
     let change = RevisionChange {
-        old: Content {
+        old: RevisionContent {
             objects: old_objects,
             rules: &policy_rules(&old.spec)?,
         },
-        new: Content {
+        new: RevisionContent {
             objects: &draft.objects,
             rules: &draft.rules,
         },

@@ -33,7 +33,7 @@ pub(crate) fn defers_content(drafts: &[Draft]) -> bool {
 }
 
 /// Makes the test of whether a draft may reach a cluster after another's directive.
-fn late_test(drafts: &[Draft]) -> impl Fn(&Draft) -> bool + use<> {
+fn may_arrive_late(drafts: &[Draft]) -> impl Fn(&Draft) -> bool + use<> {
     let all = defers_content(drafts);
     move |draft| all || draft.spec.rollout.is_some()
 }
@@ -48,7 +48,7 @@ fn unscoped(object: &ObjectId) -> Option<ObjectId> {
 
 /// Makes each draft of one apply ask for the objects that it replaces, if any of those could move.
 pub(crate) fn mark_possible_moves(drafts: &mut [Draft]) {
-    let is_late = late_test(drafts);
+    let is_late = may_arrive_late(drafts);
     let late = drafts.iter().filter(|draft| is_late(draft)).count();
     for draft in drafts {
         let late_others = late - usize::from(is_late(draft));
@@ -104,7 +104,7 @@ fn possible_ids(object: &ObjectId) -> impl Iterator<Item = ObjectId> {
 }
 
 fn late_owners(drafts: &[Draft]) -> LateOwners<'_> {
-    let is_late = late_test(drafts);
+    let is_late = may_arrive_late(drafts);
     let mut owners = LateOwners::new();
     for draft in drafts.iter().filter(|draft| is_late(draft)) {
         let written = draft

@@ -48,7 +48,7 @@ pub(crate) fn summarize<'a>(
         removal_spec: RemovalSpec::of(spec),
         inventory,
         marked,
-        has_extended_paths: rules.have_extended_paths(),
+        has_extended_paths: rules.has_extended_paths(),
     }
 }
 

@@ -33,12 +33,12 @@ const MAX_SEAL_BYTES: u64 = 1024;
 /// One [`Entry`].
 #[derive(Message)]
 struct Frame {
-    #[prost(oneof = "Content", tags = "1, 2, 3, 4")]
-    content: Option<Content>,
+    #[prost(oneof = "RecordContent", tags = "1, 2, 3, 4")]
+    content: Option<RecordContent>,
 }
 
 #[derive(prost::Oneof)]
-enum Content {
+enum RecordContent {
     #[prost(uint64, tag = "1")]
     Head(u64),
     #[prost(message, tag = "2")]
@@ -109,13 +109,13 @@ impl From<StoredEvent> for Event {
 
 fn encode(entry: Entry) -> Vec<u8> {
     let content = match entry {
-        Entry::Head(sequence) => Content::Head(sequence),
-        Entry::Record(row) => Content::Record(row),
-        Entry::Bundle(digest, data) => Content::Bundle(Bundle {
+        Entry::Head(sequence) => RecordContent::Head(sequence),
+        Entry::Record(row) => RecordContent::Record(row),
+        Entry::Bundle(digest, data) => RecordContent::Bundle(Bundle {
             digest: digest.0.into(),
             data,
         }),
-        Entry::Event(event) => Content::Event(event.into()),
+        Entry::Event(event) => RecordContent::Event(event.into()),
     };
     Frame {
         content: Some(content),
@@ -125,10 +125,12 @@ fn encode(entry: Entry) -> Vec<u8> {
 
 fn decode(frame: &[u8]) -> Option<Entry> {
     Some(match Frame::decode(frame).ok()?.content? {
-        Content::Head(sequence) => Entry::Head(sequence),
-        Content::Record(row) => Entry::Record(row),
-        Content::Bundle(Bundle { digest, data }) => Entry::Bundle(parse_digest(digest).ok()?, data),
-        Content::Event(event) => Entry::Event(event.into()),
+        RecordContent::Head(sequence) => Entry::Head(sequence),
+        RecordContent::Record(row) => Entry::Record(row),
+        RecordContent::Bundle(Bundle { digest, data }) => {
+            Entry::Bundle(parse_digest(digest).ok()?, data)
+        }
+        RecordContent::Event(event) => Entry::Event(event.into()),
     })
 }
 
@@ -140,13 +142,13 @@ pub(super) struct Written {
 }
 
 /// Hashes what it writes, for the trailer.
-pub(super) struct Writer<W> {
+pub(super) struct HashingWriter<W> {
     file: W,
     hash: Context,
     size: u64,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> HashingWriter<W> {
     pub(super) fn begin(file: W) -> io::Result<Self> {
         let mut writer = Self {
             file,
@@ -297,7 +299,7 @@ mod tests {
             }),
         ];
         let mut file = Vec::new();
-        let mut writer = Writer::begin(&mut file).unwrap();
+        let mut writer = HashingWriter::begin(&mut file).unwrap();
         for entry in &entries {
             writer.add(entry.clone()).unwrap();
         }

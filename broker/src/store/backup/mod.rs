@@ -6,7 +6,7 @@ mod file;
 use std::io::{Read, Write};
 
 pub(crate) use error::RestoreError;
-use file::{Reader, Writer};
+use file::{HashingWriter, Reader};
 use towline_proto::v1::BackupSummary;
 
 use super::{
@@ -29,7 +29,7 @@ fn count(summary: &mut BackupSummary, entry: &Entry) {
 
 /// Blocks for as long as `file` does, and holds up no other user of the store.
 pub(crate) fn write(store: &Store, file: impl Write) -> Result<BackupSummary, StoreError> {
-    let mut writer = Writer::begin(file).map_err(StoreError::Export)?;
+    let mut writer = HashingWriter::begin(file).map_err(StoreError::Export)?;
     let mut summary = BackupSummary::default();
     store.export(&mut |entry| {
         count(&mut summary, &entry);

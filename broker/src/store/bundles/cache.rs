@@ -8,7 +8,7 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
-use towline_common::model::bundle::{Digest, Packed};
+use towline_common::model::bundle::{Digest, PackedBundle};
 
 use crate::store::{
     Store,
@@ -24,12 +24,12 @@ const ENTRY_BYTES: usize = 256;
 const MIN_INSERTS_PER_SWEEP: usize = 1024;
 
 /// Empty until loaded. The bundle stays in memory for as long as somebody holds this.
-pub(crate) type SharedBundle = Arc<OnceCell<Packed>>;
+pub(crate) type SharedBundle = Arc<OnceCell<PackedBundle>>;
 
 /// The cache in front of the store's bundles.
 pub(crate) struct Bundles {
     store: Arc<Store>,
-    in_use: DashMap<Digest, Weak<OnceCell<Packed>>>,
+    in_use: DashMap<Digest, Weak<OnceCell<PackedBundle>>>,
     recent: Mutex<Recent>,
     pub(super) blocking_jobs: Arc<Semaphore>,
 }
@@ -75,7 +75,7 @@ impl Bundles {
     }
 
     /// A bundle that was just stored is about to be sent.
-    pub(crate) fn remember(&self, bundle: &Packed) {
+    pub(crate) fn remember(&self, bundle: &PackedBundle) {
         let shared = self.shared(bundle.digest);
         if shared.set(bundle.clone()).is_ok() {
             self.keep_recent(shared, bundle.bytes.len());
@@ -120,7 +120,7 @@ impl Bundles {
         }
     }
 
-    async fn read_from_store(&self, digest: Digest) -> Result<Option<Packed>, StoreError> {
+    async fn read_from_store(&self, digest: Digest) -> Result<Option<PackedBundle>, StoreError> {
         let store = self.store.clone();
         let task = tokio::task::spawn_blocking(move || store.bundle(digest));
         task.await.map_err(DatabaseError::Task)?

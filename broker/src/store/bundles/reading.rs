@@ -2,7 +2,7 @@
 //! delay only each other.
 
 use tokio::{sync::AcquireError, task::JoinError};
-use towline_common::model::bundle::{BundleError, Digest, Packed};
+use towline_common::model::bundle::{BundleError, Digest, PackedBundle};
 use towline_proto::v1::WorkSpec;
 
 use super::cache::Bundles;
@@ -56,7 +56,7 @@ impl Bundles {
         }
     }
 
-    pub(crate) async fn get(&self, digest: Digest) -> Result<Packed, ReadError> {
+    pub(crate) async fn get(&self, digest: Digest) -> Result<PackedBundle, ReadError> {
         let shared = self.load(digest).await?;
         shared.get().cloned().ok_or(ReadError::Gone)
     }
@@ -64,7 +64,7 @@ impl Bundles {
     /// Runs `read` on the spec that a bundle holds.
     pub(crate) async fn with_spec<T: Send + 'static>(
         &self,
-        bundle: Packed,
+        bundle: PackedBundle,
         read: impl FnOnce(WorkSpec) -> T + Send + 'static,
     ) -> Result<T, ReadError> {
         let opened_bytes = bundle.bytes.len() * EXPANSION;
@@ -83,6 +83,6 @@ impl Bundles {
     }
 }
 
-pub(crate) fn spec_of(bundle: &Packed) -> Result<WorkSpec, ReadError> {
-    Ok(bundle.open()?.spec.unwrap_or_default())
+pub(crate) fn spec_of(bundle: &PackedBundle) -> Result<WorkSpec, ReadError> {
+    Ok(bundle.unpack()?.spec.unwrap_or_default())
 }

@@ -8,7 +8,7 @@ use tokio_postgres::{Config, config::TargetSessionAttrs};
 
 use super::{
     parameters::{ConnectionStringError, Parameters},
-    tls::{IdentityFiles, Mode, Route, Tls},
+    tls::{IdentityFiles, Mode, Tls, Transport},
 };
 
 const DEFAULT_PORT: u16 = 5432;
@@ -143,7 +143,7 @@ fn servers(mut parameters: Parameters, tls: &Tls) -> Result<Vec<Server>, Connect
         let address = config.get_hostaddrs().first().copied();
         servers.push(Server {
             name: format!("{host}:{port}"),
-            mode: tls.mode_for(route(host, address)),
+            mode: tls.mode_for(transport(host, address)),
             config,
         });
     }
@@ -151,12 +151,12 @@ fn servers(mut parameters: Parameters, tls: &Tls) -> Result<Vec<Server>, Connect
 }
 
 /// An `address` is what is dialled, and `host` then only names the server for its certificate.
-fn route(host: &str, address: Option<IpAddr>) -> Route {
+fn transport(host: &str, address: Option<IpAddr>) -> Transport {
     match address.or_else(|| host.parse().ok()) {
-        Some(address) if address.to_canonical().is_loopback() => Route::Loopback,
-        None if host.starts_with('/') => Route::Socket,
-        None if host.eq_ignore_ascii_case("localhost") => Route::Loopback,
-        _ => Route::Network,
+        Some(address) if address.to_canonical().is_loopback() => Transport::Loopback,
+        None if host.starts_with('/') => Transport::Socket,
+        None if host.eq_ignore_ascii_case("localhost") => Transport::Loopback,
+        _ => Transport::Network,
     }
 }
 

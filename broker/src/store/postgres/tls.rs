@@ -46,7 +46,7 @@ impl Mode {
 }
 
 /// How a server is reached.
-pub(super) enum Route {
+pub(super) enum Transport {
     Socket,
     Loopback,
     Network,
@@ -101,13 +101,13 @@ fn read_key(path: &str) -> Result<PrivateKeyDer<'static>, TlsError> {
 }
 
 impl Tls {
-    pub(super) fn mode_for(&self, route: Route) -> Mode {
-        match (route, self.mode) {
-            (Route::Socket, _) => Mode::Disable,
+    pub(super) fn mode_for(&self, transport: Transport) -> Mode {
+        match (transport, self.mode) {
+            (Transport::Socket, _) => Mode::Disable,
             (_, Some(mode)) => mode,
-            (Route::Loopback, None) if self.is_required => Mode::Require,
-            (Route::Loopback, None) => Mode::Prefer,
-            (Route::Network, None) => Mode::VerifyFull,
+            (Transport::Loopback, None) if self.is_required => Mode::Require,
+            (Transport::Loopback, None) => Mode::Prefer,
+            (Transport::Network, None) => Mode::VerifyFull,
         }
     }
 

@@ -38,7 +38,7 @@ async fn what_was_committed_is_read_back_whole(backend: &Backend) {
     assert_eq!(shown(&store.load().unwrap()), shown(&written));
     let digest = written.works[&key("web")].latest.digest;
     let bundle = store.bundle(digest).unwrap().unwrap();
-    assert!(bundle.open().unwrap().spec.unwrap().manifests[0].contains("marker-name"));
+    assert!(bundle.unpack().unwrap().spec.unwrap().manifests[0].contains("marker-name"));
     let stored = store.database.bundle(&digest).unwrap().unwrap();
     assert!(
         !stored

@@ -16,7 +16,7 @@ use tokio::{
     time::sleep,
 };
 use towline_common::{
-    model::bundle::{BundleError, Digest, Packed},
+    model::bundle::{BundleError, Digest, PackedBundle},
     runtime::trace_context,
 };
 use towline_proto::v1::Bundle;
@@ -69,7 +69,7 @@ enum ContentError {
 }
 
 /// `Ok(None)` is the revision's own bundle. Assignments with equal inputs share one error.
-type RenderResult = Result<Option<Packed>, Arc<ContentError>>;
+type RenderResult = Result<Option<PackedBundle>, Arc<ContentError>>;
 
 /// What one batch made, which the next often needs again.
 #[derive(Default)]
@@ -218,7 +218,7 @@ impl Renderer {
                     Err(error) => return Err(BatchError::Store(error)),
                 };
                 let packed = stored.get().cloned().ok_or(BatchError::TemplateGone)?;
-                match spawn_blocking(move || packed.open()).await? {
+                match spawn_blocking(move || packed.unpack()).await? {
                     Ok(template) => Arc::new(template),
                     Err(error) => {
                         return Ok(Err(Arc::new(ContentError::UnreadableTemplate(error))));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use towline_common::model::{bundle::Packed, states::AssignmentState};
+use towline_common::model::{bundle::PackedBundle, states::AssignmentState};
 use towline_proto::v1::WorkSpec;
 
 use super::{MAX_BATCH_ASSIGNMENTS, RETRY_DELAY, RenderCache, Renderer, TAKEOVER_DELAY};
@@ -46,7 +46,7 @@ fn manifest(fixture: &Fixture, cluster: &str, work: &str) -> String {
     let fleet = fixture.state.fleet();
     let digest = fleet.assignments[&assignment_key(cluster, work)].digest();
     let bundle = fixture.store.bundle(digest.unwrap()).unwrap().unwrap();
-    bundle.open().unwrap().spec.unwrap().manifests.remove(0)
+    bundle.unpack().unwrap().spec.unwrap().manifests.remove(0)
 }
 
 /// Runs the renderer until nothing waits for it.
@@ -83,7 +83,7 @@ async fn equal_inputs_are_rendered_once() {
     let renderer = renderer(&fixture);
     let mut cache = RenderCache::default();
     // A second rendering would be equal, but in a buffer of its own.
-    let only_result = |cache: &RenderCache| -> Packed {
+    let only_result = |cache: &RenderCache| -> PackedBundle {
         assert_eq!(cache.results.len(), 1);
         let result = cache.results.values().next().unwrap();
         result.clone().unwrap().unwrap()

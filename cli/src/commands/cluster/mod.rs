@@ -34,9 +34,9 @@ pub(super) enum Cluster {
     /// Set and remove the vars and secrets that Works substitute
     Set(values::Set),
     /// Place no new Work on a cluster; those it has still update
-    Cordon(Target),
+    Cordon(ClusterArgument),
     /// End a cordon
-    Uncordon(Target),
+    Uncordon(ClusterArgument),
     /// Keep Works off a cluster unless they tolerate it
     Taint(Taint),
     /// Offer a cluster to another workspace
@@ -72,7 +72,7 @@ pub(super) enum Cluster {
 }
 
 #[derive(Args)]
-pub(super) struct Target {
+pub(super) struct ClusterArgument {
     #[arg(value_parser = args::cluster_name)]
     name: String,
     /// Have the broker check everything, and store nothing
@@ -80,7 +80,7 @@ pub(super) struct Target {
     dry_run: bool,
 }
 
-impl Target {
+impl ClusterArgument {
     fn report(&self, done: &str) -> Result<()> {
         terminal::say(&view::outcome(
             &format!("cluster/{}", self.name),
@@ -182,7 +182,7 @@ pub(super) enum Label {
     /// Set labels with K=V, and remove them with K-
     Cluster {
         #[command(flatten)]
-        target: Target,
+        target: ClusterArgument,
         #[arg(required = true, value_name = "K=V|K-", value_parser = parse_edit)]
         edits: Vec<Edit>,
         /// Go ahead even if this takes a Work off most of its clusters, or renames most of its

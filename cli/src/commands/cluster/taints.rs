@@ -9,7 +9,7 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use super::Target;
+use super::ClusterArgument;
 use crate::{
     client::Client,
     commands::brake::with_confirmation,
@@ -19,11 +19,11 @@ use crate::{
 #[derive(Args)]
 pub(crate) struct Taint {
     #[command(flatten)]
-    target: Target,
+    target: ClusterArgument,
     /// KEY[=VALUE]:EFFECT adds one; KEY:EFFECT- and KEY- remove. NoSchedule blocks new Works, and
     /// NoExecute also evicts
     #[arg(required = true, value_name = "TAINT", value_parser = parse_change)]
-    changes: Vec<Change>,
+    changes: Vec<TaintEdit>,
     /// Go ahead even if this takes a Work off most of its clusters
     #[arg(short, long)]
     yes: bool,
@@ -37,12 +37,12 @@ pub(super) enum Operation {
 
 /// One TAINT argument. A removal without an effect is of every effect.
 #[derive(Clone)]
-struct Change {
+struct TaintEdit {
     taint: v1::Taint,
     operation: Operation,
 }
 
-impl Change {
+impl TaintEdit {
     fn overlaps(&self, other: &Self) -> bool {
         let ours = &self.taint.effect;
         let theirs = &other.taint.effect;
@@ -61,7 +61,7 @@ enum TaintError {
     Label(#[from] LabelError),
 }
 
-fn parse_change(text: &str) -> Result<Change, TaintError> {
+fn parse_change(text: &str) -> Result<TaintEdit, TaintError> {
     let (text, operation) = match text.strip_suffix('-') {
         Some(rest) => (rest, Operation::Remove),
         None => (text, Operation::Add),
@@ -74,7 +74,7 @@ fn parse_change(text: &str) -> Result<Change, TaintError> {
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
     check_label_key(key)?;
     check_label_value(value)?;
-    Ok(Change {
+    Ok(TaintEdit {
         taint: v1::Taint {
             key: key.into(),
             value: value.into(),
@@ -85,7 +85,7 @@ fn parse_change(text: &str) -> Result<Change, TaintError> {
 }
 
 impl Taint {
-    pub(super) fn cordon(target: Target, operation: Operation) -> Self {
+    pub(super) fn cordon(target: ClusterArgument, operation: Operation) -> Self {
         let taint = v1::Taint {
             key: CORDON.into(),
             value: String::new(),
@@ -93,7 +93,7 @@ impl Taint {
         };
         Self {
             target,
-            changes: vec![Change { taint, operation }],
+            changes: vec![TaintEdit { taint, operation }],
             yes: false,
         }
     }

@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args};
 use towline_common::model::text::quote;
 use towline_proto::v1;
 
-use super::{Edit, Target, split_edits};
+use super::{ClusterArgument, Edit, split_edits};
 use crate::{
     client::Client,
     commands::brake::with_confirmation,
@@ -26,7 +26,7 @@ const STDIN: &str = "-";
 #[command(group(ArgGroup::new("values").required(true).multiple(true)))]
 pub(crate) struct Set {
     #[command(flatten)]
-    target: Target,
+    target: ClusterArgument,
     /// Set ${cluster.vars.K}, or remove it
     #[arg(long, group = "values", value_name = "K=V|K-", value_parser = parse_edit)]
     var: Vec<Edit>,

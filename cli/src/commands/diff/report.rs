@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towline_common::model::{
     manifest::{ObjectId, change::Change},
-    states::{DiffProblem, Outcome},
-    text::{count, some_of},
+    states::{ApplyOutcome, DiffProblem},
+    text::{count, list_some},
 };
 use towline_proto::v1::{DiffGroup, DiffWorksResponse, ObjectDiff, WorkDiff};
 
@@ -125,7 +125,7 @@ impl Report {
 
     fn begin_work(&mut self, work: &WorkDiff) {
         self.work = format!("work/{}", work.name);
-        if work.outcome == Outcome::Unchanged {
+        if work.outcome == ApplyOutcome::Unchanged {
             self.heading = Some(format!(
                 "{} is unchanged, but clusters differ from it",
                 self.work
@@ -272,6 +272,6 @@ impl Report {
         let (what, clusters) = failures
             .into_iter()
             .find(|(_, clusters)| !clusters.is_empty())?;
-        Some(format!("{what} {}", some_of(clusters)))
+        Some(format!("{what} {}", list_some(clusters)))
     }
 }

@@ -110,7 +110,7 @@ impl CredentialSource {
         stored: &StaticCredentials,
         cause: RenewalCause,
     ) -> Result<Option<Issued>, CredentialError> {
-        // It stays if the issuer fails: one 401 does not show that it is spent.
+        // It stays if the issuer fails: one 401 does not show that it has expired.
         let last = self.issued.clone();
         let is_good = |issued: &Issued| {
             cause == RenewalCause::Due && issued.renew_at.is_none_or(|time| Instant::now() < time)

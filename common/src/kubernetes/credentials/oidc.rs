@@ -174,7 +174,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_id_token_is_spent_shortly_before_it_expires() {
+    fn an_id_token_needs_a_refresh_shortly_before_it_expires() {
         let token = |claims: &str| format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims));
         let now = Timestamp::from_second(1000).unwrap();
         assert!(needs_refresh("", now));

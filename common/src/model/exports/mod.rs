@@ -59,7 +59,7 @@ pub struct RecordId {
 
 impl RecordId {
     /// Sorts before every record of `service`.
-    pub fn before(service: &ServiceId) -> Self {
+    pub fn lower_bound(service: &ServiceId) -> Self {
         Self {
             service: service.clone(),
             ..Self::default()
@@ -89,18 +89,18 @@ impl RecordId {
     }
 
     /// The record that sets this content.
-    pub fn holding(&self, content: &Content) -> ExportRecord {
+    pub fn with_content(&self, content: &Content) -> ExportRecord {
         self.record(content.bytes.clone())
     }
 
     /// An entry for the list of records that one side already has: the digest in place of the
     /// content.
-    pub fn held(&self, digest: &Digest) -> ExportRecord {
+    pub fn inventory_entry(&self, digest: &Digest) -> ExportRecord {
         self.record(Bytes::copy_from_slice(&digest.0))
     }
 
     /// The record that removes this one.
-    pub fn withdrawn(&self) -> ExportRecord {
+    pub fn withdrawal(&self) -> ExportRecord {
         self.record(Bytes::new())
     }
 
@@ -116,7 +116,7 @@ impl RecordId {
 }
 
 /// Reads an entry of a list of what is held.
-pub fn read_held(record: &ExportRecord) -> Result<(RecordId, Digest), Invalid> {
+pub fn parse_inventory_entry(record: &ExportRecord) -> Result<(RecordId, Digest), Invalid> {
     let digest = record.content[..]
         .try_into()
         .map_err(|_| Invalid::new("content", "this is not a SHA-256 digest"))?;
@@ -132,7 +132,7 @@ pub struct Content {
 
 impl Content {
     /// None if this withdraws the record.
-    pub fn read(bytes: Bytes) -> Option<Self> {
+    pub fn from_bytes(bytes: Bytes) -> Option<Self> {
         (!bytes.is_empty()).then(|| Self {
             digest: Digest::of(&bytes),
             bytes,
@@ -168,7 +168,9 @@ impl PartialEq for Content {
 }
 
 /// Cuts a batch into messages' worth, because a stream keeps the memory of its largest message.
-pub fn in_messages(records: impl IntoIterator<Item = ExportRecord>) -> Vec<Vec<ExportRecord>> {
+pub fn split_into_messages(
+    records: impl IntoIterator<Item = ExportRecord>,
+) -> Vec<Vec<ExportRecord>> {
     let mut messages: Vec<Vec<ExportRecord>> = Vec::new();
     let mut room = 0;
     for record in records {

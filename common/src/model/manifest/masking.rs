@@ -11,8 +11,7 @@ use std::{
 
 use serde_json::Value;
 
-pub use super::secret::Path;
-use super::secret::{self, REDACTED};
+use super::secret::{self, Path, REDACTED};
 
 /// A JSON list of [`Path`]s.
 pub const SECRET_FIELDS_ANNOTATION: &str = "towline.dev/secret-fields";
@@ -65,8 +64,8 @@ pub fn mask(before: &mut Value, after: &mut Value) {
     secret::stringify_hidden(after);
     let paths = [secret_paths(before), secret_paths(after)].concat();
     let paths: Vec<_> = paths.iter().map(Vec::as_slice).collect();
-    forget_paths(before);
-    forget_paths(after);
+    remove_secret_fields_annotation(before);
+    remove_secret_fields_annotation(after);
 
     let mut old_strings = Vec::new();
     let mut new_strings = Vec::new();
@@ -93,7 +92,7 @@ fn mask_side(strings: Vec<SecretString<'_>>, other_side: &ValuesByPath, side_nam
 }
 
 /// Takes the annotation off an object that is to be shown.
-pub fn forget_paths(object: &mut Value) {
+pub fn remove_secret_fields_annotation(object: &mut Value) {
     let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else {
         return;
     };

@@ -100,7 +100,7 @@ impl ObjectId {
     }
 
     /// Whether a rule or an override with this `match` applies to the object.
-    pub fn fits(&self, matcher: &Match) -> bool {
+    pub fn matches(&self, matcher: &Match) -> bool {
         let fits = |pattern: &str, text| pattern.is_empty() || glob(pattern, text);
         fits(&matcher.name, &self.name)
             && fits(&matcher.kind, &self.kind)

@@ -86,7 +86,7 @@ pub struct ManifestSet {
     pub warnings: Vec<String>,
     /// Warnings that the normal form still earns. They are left to the broker, so that a user gets
     /// each once.
-    pub remarks: Vec<String>,
+    pub broker_warnings: Vec<String>,
 }
 
 impl ManifestSet {
@@ -96,7 +96,7 @@ impl ManifestSet {
             bytes: 0,
             objects: BTreeMap::new(),
             warnings: Vec::new(),
-            remarks: Vec::new(),
+            broker_warnings: Vec::new(),
         }
     }
 
@@ -153,10 +153,10 @@ impl ManifestSet {
             self.warn(format!("{id} is given twice; it is also at {first_origin}"));
             return Ok(());
         }
-        for remark in duplicate_items(&object) {
-            self.remarks.push(format!("{id}: {remark}"));
+        for warning in duplicate_items(&object) {
+            self.broker_warnings.push(format!("{id}: {warning}"));
         }
-        self.remarks.truncate(MAX_WARNINGS);
+        self.broker_warnings.truncate(MAX_WARNINGS);
         let manifest = Manifest {
             api_version: object["apiVersion"].as_str().unwrap_or_default().to_owned(),
             json,

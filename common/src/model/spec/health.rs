@@ -18,10 +18,10 @@ const MAX_BYTES: usize = 128 << 10;
 
 /// A workspace's health rules, compiled.
 #[derive(Clone, Default)]
-pub struct HealthRules(Vec<Rule>);
+pub struct HealthRules(Vec<CompiledRule>);
 
 #[derive(Clone)]
-struct Rule {
+struct CompiledRule {
     matcher: Match,
     health: Arc<HealthCheck>,
 }
@@ -30,7 +30,7 @@ impl HealthRules {
     pub fn compile(rules: &[v1::HealthRule]) -> Result<Self, Invalid> {
         let mut compiled = Vec::with_capacity(rules.len());
         for (index, rule) in rules.iter().enumerate() {
-            compiled.push(Rule::compile(rule).map_err(|invalid| in_rule(invalid, index))?);
+            compiled.push(CompiledRule::compile(rule).map_err(|invalid| in_rule(invalid, index))?);
         }
         Ok(Self(compiled))
     }
@@ -40,12 +40,12 @@ impl HealthRules {
         self.0
             .iter()
             .rev()
-            .find(|rule| id.fits(&rule.matcher))
+            .find(|rule| id.matches(&rule.matcher))
             .map(|rule| rule.health.clone())
     }
 }
 
-impl Rule {
+impl CompiledRule {
     fn compile(rule: &v1::HealthRule) -> Result<Self, Invalid> {
         let health = HealthCheck::compile(&rule.health.clone().unwrap_or_default())?;
         Ok(Self {
@@ -68,7 +68,7 @@ pub fn validate(rules: &[v1::HealthRule]) -> Result<(), Invalid> {
 
 fn check_rule(rule: &v1::HealthRule) -> Result<(), Invalid> {
     check_match(rule.r#match.as_ref())?;
-    Rule::compile(rule)?.health.check()
+    CompiledRule::compile(rule)?.health.check()
 }
 
 /// Whether a rule can match an object of this kind, given the right name and namespace.

@@ -23,11 +23,11 @@ pub enum Disposition {
     HandOver(String),
 }
 
-/// What only the caller knows of an object. The broker fills in `heir` alone.
+/// What only the caller knows of an object. The broker fills in `new_owner` alone.
 #[derive(Default)]
 pub struct RemovalContext {
     /// The Work that is to be its new owner.
-    pub heir: Option<String>,
+    pub new_owner: Option<String>,
     pub is_part_of_agent: bool,
     /// It [`contains`] an object that is wanted or kept, or a kept workload uses it.
     pub holds_others: bool,
@@ -149,7 +149,7 @@ impl RemovalTerms {
     }
 
     /// Whether a keep mark on this object would count, as no rule outranks it.
-    pub fn heeds_marks(&self, rules: &Rules, id: &ObjectId) -> bool {
+    pub fn respects_keep_marks(&self, rules: &Rules, id: &ObjectId) -> bool {
         !self
             .rules_in_force(rules)
             .all(|rules| rules.deletes_kind(id))
@@ -159,7 +159,7 @@ impl RemovalTerms {
     pub fn keep_mark(&self, rules: &Rules, id: &ObjectId, object: &Value) -> Option<KeepMark> {
         KeepMark::on(object, self.deletion_cause())
             .or(self.missed_mark(id))
-            .filter(|_| self.heeds_marks(rules, id))
+            .filter(|_| self.respects_keep_marks(rules, id))
     }
 
     /// The mark that the broker says an object had, as the cluster may never have seen it.
@@ -196,12 +196,12 @@ impl RemovalTerms {
     }
 
     /// The Work that is to take an object over, and may not have reached the cluster yet.
-    pub fn heir(&self, live: &ObjectId) -> Option<String> {
+    pub fn new_owner(&self, live: &ObjectId) -> Option<String> {
         find_declared(&self.new_owners, live).cloned()
     }
 
     pub fn disposition(&self, deletion: Deletion, context: RemovalContext) -> Disposition {
-        if let Some(new_owner) = context.heir {
+        if let Some(new_owner) = context.new_owner {
             return Disposition::HandOver(new_owner);
         }
         match deletion {
@@ -218,28 +218,28 @@ impl RemovalTerms {
     }
 }
 
-/// The entry whose id [`stands_for`] `live`. An empty namespace sorts first, so it is the next one.
+/// The entry whose id [`is_same_object`] `live`. An empty namespace sorts first, so it is the next one.
 fn find_declared<'a, T>(by_declared: &'a BTreeMap<ObjectId, T>, live: &ObjectId) -> Option<&'a T> {
     let (declared, entry) = by_declared.range(live..).next()?;
-    stands_for(declared, live).then_some(entry)
+    is_same_object(declared, live).then_some(entry)
 }
 
 /// The `Keep` that an object carries out of the revision that it leaves. A tombstone brings rules
 /// of its own.
-pub fn carried(old: &Rules, id: &ObjectId, is_tombstone: bool) -> Option<DeletionChoice> {
+pub fn carried_choice(old: &Rules, id: &ObjectId, is_tombstone: bool) -> Option<DeletionChoice> {
     old.deletion_choice(id)
         .filter(|choice| choice.deletion == Deletion::Keep && !is_tombstone)
 }
 
 /// A live object that has no namespace matches whichever was assumed for it.
-pub fn stands_for(declared: &ObjectId, live: &ObjectId) -> bool {
+pub fn is_same_object(declared: &ObjectId, live: &ObjectId) -> bool {
     declared.name == live.name
         && declared.is(&live.group, &live.kind)
         && (live.namespace.is_empty() || declared.namespace == live.namespace)
 }
 
 /// Whether deleting it deletes other objects.
-pub fn is_holder(id: &ObjectId) -> bool {
+pub fn deletes_others(id: &ObjectId) -> bool {
     id.is("", "Namespace") || id.is("apiextensions.k8s.io", "CustomResourceDefinition")
 }
 
@@ -266,7 +266,7 @@ pub fn defines(definition: &ObjectId, id: &ObjectId) -> bool {
 }
 
 /// Each object with the name of its Work.
-pub fn by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
+pub fn neighbours_by_id(neighbours: &[Neighbour]) -> BTreeMap<ObjectId, String> {
     let entry = |neighbour: Neighbour| {
         let id = ObjectId {
             group: neighbour.group,
@@ -426,7 +426,7 @@ mod tests {
             Disposition::Delete
         );
         let handed_over = RemovalContext {
-            heir: Some("next".into()),
+            new_owner: Some("next".into()),
             ..alone()
         };
         assert_eq!(

@@ -141,7 +141,7 @@ impl Rules {
     }
 
     /// Whether a path of `feedback` is one that an agent without `work.v2` would refuse.
-    pub fn have_extended_paths(&self) -> bool {
+    pub fn has_extended_paths(&self) -> bool {
         self.rules
             .iter()
             .flat_map(|rule| rule.settings.feedback.values())
@@ -149,7 +149,9 @@ impl Rules {
     }
 
     fn matching(&self, id: &ObjectId) -> impl DoubleEndedIterator<Item = &Rule> {
-        self.rules.iter().filter(move |rule| id.fits(&rule.matcher))
+        self.rules
+            .iter()
+            .filter(move |rule| id.matches(&rule.matcher))
     }
 
     pub fn settings(&self, id: &ObjectId) -> ObjectSettings {
@@ -258,7 +260,7 @@ impl Rules {
     }
 
     /// Whether any object could have a [`DeletionChoice`].
-    pub fn choose_deletions(&self) -> bool {
+    pub fn has_deletion_choices(&self) -> bool {
         let mut policies = self
             .rules
             .iter()

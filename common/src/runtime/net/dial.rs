@@ -18,7 +18,7 @@ use tower::{BoxError, ServiceExt};
 
 use super::{
     limits::{HANDSHAKE_TIMEOUT, HEARTBEAT_TIMEOUT},
-    tls::{TrustError, parse_certificates, parse_key, provider},
+    tls::{TlsSetupError, parse_certificates, parse_key, provider},
     trust::Trust,
 };
 use crate::model::address::Address;
@@ -119,14 +119,14 @@ pub struct Dialer(Arc<ClientConfig>);
 
 impl Dialer {
     /// `identity` is a client certificate and its key, in PEM.
-    pub fn new(trust: Trust, identity: Option<(&str, &str)>) -> Result<Self, TrustError> {
+    pub fn new(trust: Trust, identity: Option<(&str, &str)>) -> Result<Self, TlsSetupError> {
         let mut protocols = vec![b"h2".to_vec()];
         if trust.is_brokers_own() {
             protocols.push(OWN_CA_ALPN.to_vec());
         }
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(TrustError::Setup)?;
+            .map_err(TlsSetupError::Setup)?;
         let builder = builder
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(trust));
@@ -134,7 +134,7 @@ impl Dialer {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => builder
                 .with_client_auth_cert(parse_certificates(certificate)?, parse_key(key)?)
-                .map_err(TrustError::Setup)?,
+                .map_err(TlsSetupError::Setup)?,
         };
         config.alpn_protocols = protocols;
         config.resumption = rustls::client::Resumption::disabled();

@@ -12,7 +12,7 @@ use crate::model::crypto::sha256;
 
 /// Why certificates or a key cannot be used to set up TLS.
 #[derive(Debug, thiserror::Error)]
-pub enum TrustError {
+pub enum TlsSetupError {
     #[error("there is no certificate in PEM form")]
     NoCertificate,
     #[error("there is no private key in PEM form")]
@@ -30,16 +30,16 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 /// At least one, or an error.
-pub fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, TrustError> {
+pub fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, TlsSetupError> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     match parsed {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(TrustError::NoCertificate),
+        _ => Err(TlsSetupError::NoCertificate),
     }
 }
 
-pub(crate) fn parse_key(pem: &str) -> Result<PrivateKeyDer<'static>, TrustError> {
-    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| TrustError::NoKey)
+pub(crate) fn parse_key(pem: &str) -> Result<PrivateKeyDer<'static>, TlsSetupError> {
+    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| TlsSetupError::NoKey)
 }
 
 /// SHA-256 of a certificate's public key, which a CA keeps however it is signed.
@@ -50,10 +50,10 @@ pub fn fingerprint(certificate: &CertificateDer<'_>) -> Option<[u8; 32]> {
 
 pub(crate) fn root_store(
     certificates: impl IntoIterator<Item = CertificateDer<'static>>,
-) -> Result<RootCertStore, TrustError> {
+) -> Result<RootCertStore, TlsSetupError> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates {
-        roots.add(certificate).map_err(TrustError::InvalidCa)?;
+        roots.add(certificate).map_err(TlsSetupError::InvalidCa)?;
     }
     Ok(roots)
 }

@@ -15,7 +15,9 @@ use x509_parser::{
     oid_registry::OID_X509_COMMON_NAME, prelude::FromDer, x509::RelativeDistinguishedName,
 };
 
-use super::tls::{TrustError, fingerprint, parse_certificates, provider, root_store, system_roots};
+use super::tls::{
+    TlsSetupError, fingerprint, parse_certificates, provider, root_store, system_roots,
+};
 use crate::{
     model::{
         clock::Time,
@@ -76,19 +78,19 @@ pub enum Trust {
 }
 
 impl Trust {
-    pub fn bundle(pem: &str) -> Result<Self, TrustError> {
+    pub fn bundle(pem: &str) -> Result<Self, TlsSetupError> {
         root_store(parse_certificates(pem)?).map(Self::Authorities)
     }
 
     /// Only the first CA of a broker's bundle, as the others are retired. The broker's chain leads
     /// from later ones to it.
-    pub fn newest(pem: &str) -> Result<Self, TrustError> {
+    pub fn newest(pem: &str) -> Result<Self, TlsSetupError> {
         let first = parse_certificates(pem)?.into_iter().take(1);
         root_store(first).map(Self::Authorities)
     }
 
     /// An empty `pem` means the system's roots.
-    pub fn bundle_or_system(pem: &str) -> Result<Self, TrustError> {
+    pub fn bundle_or_system(pem: &str) -> Result<Self, TlsSetupError> {
         if pem.is_empty() {
             Ok(Self::System(system_roots()))
         } else {

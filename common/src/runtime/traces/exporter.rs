@@ -23,7 +23,7 @@ use crate::{
     model::text::clip,
     runtime::{
         files,
-        net::{TrustError, parse_certificates, parse_key, provider, root_store, system_roots},
+        net::{TlsSetupError, parse_certificates, parse_key, provider, root_store, system_roots},
     },
 };
 
@@ -37,7 +37,7 @@ pub enum TracesError {
     #[error("an OTLP client certificate and its key must be given together")]
     HalfAnIdentity,
     #[error("the OTLP certificates: {0}")]
-    Tls(#[from] TrustError),
+    Tls(#[from] TlsSetupError),
     #[error(transparent)]
     Exporter(#[from] ExporterBuildError),
     #[error("cannot start the exporter's thread: {0}")]
@@ -125,17 +125,17 @@ fn build_otlp(settings: &ExportSettings) -> Result<opentelemetry_otlp::SpanExpor
 fn https_config(
     roots: RootCertStore,
     identity: Option<ClientIdentity>,
-) -> Result<ClientConfig, TrustError> {
+) -> Result<ClientConfig, TlsSetupError> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .map_err(TrustError::Setup)?
+        .map_err(TlsSetupError::Setup)?
         .with_root_certificates(roots);
     let Some(ClientIdentity { certificate, key }) = identity else {
         return Ok(builder.with_no_client_auth());
     };
     builder
         .with_client_auth_cert(parse_certificates(&certificate)?, parse_key(&key)?)
-        .map_err(TrustError::Setup)
+        .map_err(TlsSetupError::Setup)
 }
 
 fn read(path: &Path) -> Result<String, TracesError> {

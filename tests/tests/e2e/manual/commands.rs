@@ -98,8 +98,7 @@ async fn join_members(broker: &Broker, page: &Page) -> Result<JoinSet<Result<(),
     };
     for name in MEMBERS.into_iter().filter(is_named) {
         let token = client.join_token(v1::JoinGrant::default()).await?;
-        let member =
-            Simulated::joining(name, &token, &[broker.address()]).map_err(anyhow::Error::msg)?;
+        let member = Simulated::joining(name, &token, &[broker.address()])?;
         members.spawn(member.run());
         client.wait_for_cluster(name, "Ready").await?;
     }

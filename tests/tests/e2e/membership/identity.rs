@@ -34,7 +34,7 @@ async fn a_taken_name_is_refused_until_a_token_replaces_its_holder() -> Result<(
     }
 
     let replacing = token(broker, &["--cluster", "eu-1", "--replace"]).await?;
-    let _heir = Agent::builder(broker, &rebuilt, "eu-1")
+    let _replacement = Agent::builder(broker, &rebuilt, "eu-1")
         .token(&replacing)
         .start()
         .await?;

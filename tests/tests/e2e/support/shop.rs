@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::sleep};
-use towline_common::model::bundle::Packed;
+use towline_common::model::bundle::PackedBundle;
 use towline_tests::{Applicant, FakeAgent, prelude::*};
 
 const TICK: Duration = Duration::from_millis(40);
@@ -266,11 +266,11 @@ impl Inbox {
         {
             held.directive = directive;
         } else if order.chunks.iter().any(|chunk| chunk.last) {
-            let packed = Packed {
+            let packed = PackedBundle {
                 digest: directive.digest.parse()?,
                 bytes: std::mem::take(&mut self.bytes).into(),
             };
-            let texts = packed.open()?.spec.unwrap_or_default().manifests;
+            let texts = packed.unpack()?.spec.unwrap_or_default().manifests;
             let manifests = texts
                 .iter()
                 .map(|text| serde_json::from_str(text))

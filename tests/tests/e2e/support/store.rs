@@ -1,6 +1,6 @@
 //! Looks at what a broker stores.
 
-use towline_common::model::bundle::{Packed, decompress};
+use towline_common::model::bundle::{PackedBundle, decompress};
 use towline_tests::prelude::*;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
@@ -37,7 +37,7 @@ fn an_open_bundle_is_found_and_a_chance_magic_number_is_not() {
             &[secret("default", "login", &noise(length))],
         )
         .spec;
-        let packed = Packed::new(&v1::Bundle {
+        let packed = PackedBundle::new(&v1::Bundle {
             spec,
             ..Default::default()
         });

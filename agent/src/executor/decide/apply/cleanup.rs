@@ -115,7 +115,7 @@ pub(crate) fn clean_up(cleanup: Cleanup<'_>) -> Cleaned {
     };
     let object = walk.merge(
         manifest,
-        Node {
+        LiveValue {
             live,
             former,
             managers,
@@ -128,13 +128,13 @@ pub(crate) fn clean_up(cleanup: Cleanup<'_>) -> Cleaned {
 }
 
 /// One value of the live object, with what is known of where it came from.
-struct Node<'a> {
+struct LiveValue<'a> {
     live: &'a Value,
     former: Option<&'a Value>,
     managers: Managers<'a>,
 }
 
-impl<'a> Node<'a> {
+impl<'a> LiveValue<'a> {
     fn field(&self, key: &str, live: &'a Value) -> Self {
         let former = self.former.and_then(|former| former.get(key));
         Self {
@@ -209,7 +209,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Returns what stays of the value.
-    fn remove(&mut self, node: &Node<'_>, why: RemovalReason) -> Option<Value> {
+    fn remove(&mut self, node: &LiveValue<'_>, why: RemovalReason) -> Option<Value> {
         if self.kept.contains(&self.path) {
             return Some(node.live.clone());
         }
@@ -221,7 +221,7 @@ impl<'a> Walk<'a> {
         None
     }
 
-    fn merge(&mut self, wanted: &Value, node: Node<'a>) -> Value {
+    fn merge(&mut self, wanted: &Value, node: LiveValue<'a>) -> Value {
         let earlier = self.removals.len();
         let merged = self.merge_values(wanted, node);
         // An apply that takes the last thing out of a map or a list takes that away too.
@@ -235,7 +235,7 @@ impl<'a> Walk<'a> {
         merged
     }
 
-    fn merge_values(&mut self, wanted: &Value, node: Node<'a>) -> Value {
+    fn merge_values(&mut self, wanted: &Value, node: LiveValue<'a>) -> Value {
         match (wanted, node.live) {
             // A map that we gave empty looks like one that is owned whole.
             (Value::Object(fields), _)
@@ -277,7 +277,7 @@ impl<'a> Walk<'a> {
         &mut self,
         wanted: &Value,
         live: &'a Map<String, Value>,
-        node: &Node<'a>,
+        node: &LiveValue<'a>,
     ) -> Map<String, Value> {
         let new = wanted
             .as_object()
@@ -307,7 +307,7 @@ impl<'a> Walk<'a> {
         wanted: &[Value],
         live: &'a [Value],
         keys: &ListKeys,
-        node: &Node<'a>,
+        node: &LiveValue<'a>,
     ) -> Vec<Value> {
         let mut merged: Vec<_> = wanted.iter().map(|item| vec![item.clone()]).collect();
         let mut leading = Vec::new();
@@ -360,7 +360,7 @@ impl<'a> Walk<'a> {
 
     /// What stays of a field that the manifest lacks. `beside` is what the manifest has at that
     /// level.
-    fn extra_field(&mut self, beside: &Value, node: Node<'a>) -> Option<Value> {
+    fn extra_field(&mut self, beside: &Value, node: LiveValue<'a>) -> Option<Value> {
         if matches!(
             self.fields[..],
             ["status"] | ["spec", "replicas"] | ["metadata", "managedFields"]
@@ -417,7 +417,7 @@ impl<'a> Walk<'a> {
     }
 
     /// An item stays or goes whole: half a container would not be valid.
-    fn extra_item(&mut self, mut node: Node<'a>) -> Option<Value> {
+    fn extra_item(&mut self, mut node: LiveValue<'a>) -> Option<Value> {
         if self
             .obstacles
             .is_some_and(|obstacles| obstacles.has_items_of(&self.fields))
@@ -441,7 +441,7 @@ impl<'a> Walk<'a> {
     }
 
     /// `is_claimed` says that a manager has it who may keep it.
-    fn reason_to_go(&self, node: &Node<'_>, is_claimed: bool) -> Option<RemovalReason> {
+    fn reason_to_go(&self, node: &LiveValue<'_>, is_claimed: bool) -> Option<RemovalReason> {
         let Managers {
             ours,
             patched,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use towline_common::model::{
     manifest::{OWNER_ANNOTATION, items, masking, secret},
     states::ObjectState,
-    text::{clip, quote, some_of},
+    text::{clip, list_some, quote},
 };
 use towline_proto::v1::{Drift, Replicas};
 
@@ -224,7 +224,7 @@ fn added_keys(target: &Target, live: &Value) -> Vec<String> {
         (!added.is_empty()).then(|| {
             format!(
                 "{name} has added keys that the manifest lacks, which stay: {}",
-                some_of(&added)
+                list_some(&added)
             )
         })
     };

@@ -8,7 +8,7 @@ use towline_common::model::{
         rules::is_kept_by_default,
     },
     states::ObjectState,
-    text::some_of,
+    text::list_some,
 };
 
 use super::examine::Examination;
@@ -301,7 +301,7 @@ fn step_unless_held(situation: &Situation<'_>) -> Step {
         let waits = if finalizers.is_empty() {
             String::new()
         } else {
-            format!(", and waits for {}", some_of(finalizers))
+            format!(", and waits for {}", list_some(finalizers))
         };
         return Step::Stuck(Finding::progressing(
             "Terminating",

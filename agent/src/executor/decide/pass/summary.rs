@@ -7,7 +7,7 @@ use towline_common::{
     model::{
         manifest::ObjectId,
         states::{AssignmentState, ObjectState},
-        text::{clip, count, some_of},
+        text::{clip, count, list_some},
     },
     runtime::net::MAX_REPORT_BYTES,
 };
@@ -182,8 +182,8 @@ fn all_healthy(reports: &[ObjectReport], is_leaving: bool) -> Headline {
     let message = match &kept[..] {
         [] if is_leaving => "removed".into(),
         [] => String::new(),
-        _ if is_leaving => format!("removed, but kept {}", some_of(&kept)),
-        _ => format!("kept {}", some_of(&kept)),
+        _ if is_leaving => format!("removed, but kept {}", list_some(&kept)),
+        _ => format!("kept {}", list_some(&kept)),
     };
     Headline {
         state: AssignmentState::Healthy,

@@ -19,7 +19,7 @@ use towline_common::model::{
     names::{Account, Name, NameError},
     spec::{
         health::HealthRules,
-        removal::{defines, stands_for},
+        removal::{defines, is_same_object},
         rules::Rules,
     },
 };
@@ -244,7 +244,7 @@ impl ApplyPlan {
     pub(crate) fn matching<'a>(&'a self, live: &'a ObjectId) -> impl Iterator<Item = &'a Target> {
         self.targets[self.targets.partition_point(|target| *target.id < *live)..]
             .iter()
-            .take_while(|target| stands_for(&target.id, live))
+            .take_while(|target| is_same_object(&target.id, live))
     }
 
     /// Whether the plan would write this live object.

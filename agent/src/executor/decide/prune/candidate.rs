@@ -58,10 +58,13 @@ impl PruneCandidate {
         rules: &Rules,
         id: &ObjectId,
     ) -> Safeguards {
-        let heeds_marks = terms.heeds_marks(rules, id);
+        let respects_keep_marks = terms.respects_keep_marks(rules, id);
         Safeguards {
-            mark: self.mark.or(terms.missed_mark(id)).filter(|_| heeds_marks),
-            cause: heeds_marks.then(|| terms.deletion_cause()),
+            mark: self
+                .mark
+                .or(terms.missed_mark(id))
+                .filter(|_| respects_keep_marks),
+            cause: respects_keep_marks.then(|| terms.deletion_cause()),
             last_lasting_revision: self
                 .last_lasting_revision
                 .into_iter()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_common::model::{
-    bundle::{Digest, Packed},
+    bundle::{Digest, PackedBundle},
     names::{Account, NameError},
 };
 use towline_proto::v1::Directive;
@@ -12,15 +12,15 @@ use crate::executor::decide::plan::{ApplyPlan, PlanError};
 
 /// A bundle, as it came and as a plan.
 pub(crate) struct Content {
-    pub(crate) packed: Packed,
+    pub(crate) packed: PackedBundle,
     /// The error says why this agent cannot run it.
     pub(crate) plan: Result<Arc<ApplyPlan>, Arc<PlanError>>,
 }
 
 impl Content {
-    pub(crate) fn open(packed: Packed) -> Arc<Self> {
+    pub(crate) fn open(packed: PackedBundle) -> Arc<Self> {
         let plan = packed
-            .open()
+            .unpack()
             .map_err(PlanError::from)
             .and_then(ApplyPlan::new)
             .map(Arc::new)

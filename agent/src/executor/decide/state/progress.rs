@@ -7,7 +7,7 @@ use towline_common::model::{
     manifest::ObjectId,
     spec::{
         marks::KeepMark,
-        removal::{RemovalTerms, carried},
+        removal::{RemovalTerms, carried_choice},
     },
 };
 use towline_proto::v1::{Directive, HealthRule};
@@ -93,7 +93,7 @@ impl Progress {
     pub(crate) fn delivery_of(&self, new: &ApplyPlan, directive: &Directive) -> Delivery {
         let begin = |kind| Delivery {
             kind,
-            sequence: directive.order_sequence(),
+            sequence: directive.desired_sequence(),
         };
         let Some(active) = &self.active else {
             return begin(DeliveryKind::Unknown);
@@ -128,7 +128,7 @@ impl Progress {
             api_version: plan.collections[target.collection].api_version.clone(),
             apply_order: target.apply_order,
             was_ours,
-            keep: carried(&plan.rules, &target.id, terms.is_tombstone()),
+            keep: carried_choice(&plan.rules, &target.id, terms.is_tombstone()),
             mark: KeepMark::on(&target.manifest(), terms.deletion_cause()),
             holds_kept: false,
             users: Vec::new(),

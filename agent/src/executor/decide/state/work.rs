@@ -153,7 +153,7 @@ impl WorkState {
 
     /// Has the active revision go on under a later directive for the same content.
     pub(crate) fn renumber(&mut self, directive: &Directive) {
-        let sequence = directive.order_sequence();
+        let sequence = directive.desired_sequence();
         let is_behind = self
             .progress
             .active
@@ -310,7 +310,7 @@ fn drop_wanted_candidates(progress: &mut Progress, targets: &[Target], terms: &R
         for user in &mut candidate.users {
             if is_wanted(&user.id) {
                 user.new_owner = None;
-            } else if let Some(new_owner) = terms.heir(&user.id) {
+            } else if let Some(new_owner) = terms.new_owner(&user.id) {
                 user.new_owner = Some(new_owner);
             }
         }
@@ -357,7 +357,7 @@ fn begin_revision(
     progress.active = desired.content.clone().map(|content| Active {
         content,
         revision: directive.revision,
-        sequence: directive.order_sequence(),
+        sequence: directive.desired_sequence(),
         wave,
         delivery,
         is_complete: false,

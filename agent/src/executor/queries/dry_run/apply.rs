@@ -9,7 +9,7 @@ use towline_common::model::{
 use towline_proto::v1::{Drift, Prospect};
 
 use super::{
-    Previewer, Version,
+    Previewer, VersionChoice,
     prospect::{
         describe_drift, prerequisite, prospect_for, refused, with_content, without_bookkeeping,
     },
@@ -83,7 +83,11 @@ impl Previewer<'_> {
             )
         };
         let client = match self
-            .client(&collection.api_version, &collection.kind, Version::Exact)
+            .client(
+                &collection.api_version,
+                &collection.kind,
+                VersionChoice::Exact,
+            )
             .await
         {
             Ok(Some(client)) => client,

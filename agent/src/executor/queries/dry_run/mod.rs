@@ -12,10 +12,10 @@ use futures::future::join_all;
 use prost::Message;
 use tokio::{sync::Notify, task::JoinError, time::Instant};
 use towline_common::model::{
-    bundle::{BundleError, Packed},
+    bundle::{BundleError, PackedBundle},
     manifest::{ObjectId, change::Change},
     names::NameError,
-    spec::removal::{RemovalTerms, RemovalTermsError, by_id},
+    spec::removal::{RemovalTerms, RemovalTermsError, neighbours_by_id},
 };
 use towline_proto::v1::{Directive, DryRun, Prospect};
 
@@ -71,7 +71,7 @@ pub(super) enum DryRunError {
 
 /// At which API version an object is reached.
 #[derive(Clone, Copy)]
-pub(super) enum Version {
+pub(super) enum VersionChoice {
     Exact,
     /// For an object that is leaving, whose own may no longer be served.
     Any,
@@ -205,8 +205,8 @@ impl<'a> Previewer<'a> {
             plan,
             progress,
             runs,
-            released: by_id(&query.released),
-            wanted: by_id(&query.wanted),
+            released: neighbours_by_id(&query.released),
+            wanted: neighbours_by_id(&query.wanted),
             since: Instant::now(),
         };
         if let Some(plan) = previewer.plan.clone() {
@@ -253,7 +253,11 @@ impl<'a> Previewer<'a> {
     ) -> Result<Option<InstallSign>, ApiError> {
         let collection = &plan.collections[target.collection];
         let Some(client) = self
-            .client(&collection.api_version, &collection.kind, Version::Exact)
+            .client(
+                &collection.api_version,
+                &collection.kind,
+                VersionChoice::Exact,
+            )
             .await?
         else {
             return Ok(Some(InstallSign::Absent));
@@ -311,16 +315,16 @@ impl<'a> Previewer<'a> {
         &self,
         api_version: &str,
         kind: &str,
-        version: Version,
+        version: VersionChoice,
     ) -> Result<Option<ObjectClient<'_>>, ApiError> {
         let discovery = &self.executor.discovery;
         let answered = Arc::new(Notify::new());
         let resource: Arc<Resource> = loop {
             let lookup = match version {
-                Version::Any => {
+                VersionChoice::Any => {
                     discovery.lookup_any_version(api_version, kind, self.since, &answered)
                 }
-                Version::Exact => discovery.lookup(api_version, kind, self.since, &answered),
+                VersionChoice::Exact => discovery.lookup(api_version, kind, self.since, &answered),
             };
             match lookup {
                 Lookup::Served(resource) => break resource,
@@ -338,7 +342,7 @@ impl<'a> Previewer<'a> {
 }
 
 async fn unpack(digest: &str, bytes: Bytes) -> Result<Arc<ApplyPlan>, DryRunError> {
-    let packed = Packed {
+    let packed = PackedBundle {
         digest: digest.parse()?,
         bytes,
     };

@@ -8,7 +8,7 @@ use towline_common::model::{
         masking,
     },
     spec::removal::defines,
-    text::{clip, some_of},
+    text::{clip, list_some},
 };
 use towline_proto::v1::{Drift, Prospect};
 
@@ -114,7 +114,7 @@ pub(super) fn describe_drift(drift: &[Drift]) -> String {
         "" => format!("{path} (removed)"),
         manager => format!("{path} (by {manager})"),
     };
-    clip(&some_of(drift.iter().map(one)), 1024)
+    clip(&list_some(drift.iter().map(one)), 1024)
 }
 
 /// The object that must be applied first for the server to take this one, if that is all that

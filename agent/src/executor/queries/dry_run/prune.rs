@@ -7,14 +7,14 @@ use serde_json::json;
 use towline_common::model::{
     manifest::{ObjectId, change::Change},
     spec::{
-        removal::{Disposition, RemovalContext, contains, is_holder},
+        removal::{Disposition, RemovalContext, contains, deletes_others},
         rules::Rules,
     },
 };
 use towline_proto::v1::Prospect;
 
 use super::{
-    IN_FLIGHT, Previewer, Version,
+    IN_FLIGHT, Previewer, VersionChoice,
     prospect::{prospect_for, refused},
 };
 use crate::{
@@ -126,11 +126,11 @@ impl Previewer<'_> {
         leaving: &[(Arc<ObjectId>, PruneCandidate)],
         rules: &Rules,
     ) -> Vec<ObjectId> {
-        let has_holder = leaving.iter().any(|(id, _)| is_holder(id));
+        let has_holder = leaving.iter().any(|(id, _)| deletes_others(id));
         let mut kept = Vec::new();
         for (id, candidate) in leaving {
             let real_id = match self
-                .client(&candidate.api_version, &id.kind, Version::Any)
+                .client(&candidate.api_version, &id.kind, VersionChoice::Any)
                 .await
             {
                 Ok(Some(client)) => client.resource.locate(id),
@@ -163,7 +163,7 @@ impl Previewer<'_> {
     /// The object, if it is ours. One that cannot be read is listed as refused when its turn comes.
     async fn read(&self, id: &ObjectId, candidate: &PruneCandidate) -> Option<Arc<Live>> {
         let client = self
-            .client(&candidate.api_version, &id.kind, Version::Any)
+            .client(&candidate.api_version, &id.kind, VersionChoice::Any)
             .await
             .ok()??;
         let live = self
@@ -209,7 +209,7 @@ impl Previewer<'_> {
         preview: &PrunePreview<'_>,
     ) -> Option<Prospect> {
         let client = match self
-            .client(&candidate.api_version, &declared.kind, Version::Any)
+            .client(&candidate.api_version, &declared.kind, VersionChoice::Any)
             .await
         {
             Ok(client) => client?,
@@ -226,10 +226,12 @@ impl Previewer<'_> {
             Err(error) => return Some(refused(id, &error, Sensitivity::Plain)),
         };
         let around = RemovalContext {
-            heir: self.new_owner(declared, id).or_else(|| self.terms.heir(id)),
+            new_owner: self
+                .new_owner(declared, id)
+                .or_else(|| self.terms.new_owner(id)),
             is_part_of_agent: is_part_of_agent(id, &self.owner.agent),
             holds_others: candidate.holds_kept
-                || is_holder(id) && self.holds_others(id, &live, preview),
+                || deletes_others(id) && self.holds_others(id, &live, preview),
         };
         match self.terms.disposition(
             self.terms

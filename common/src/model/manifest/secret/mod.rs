@@ -15,6 +15,6 @@ pub use detect::{
 pub use paths::Path;
 pub(super) use paths::{hidden_paths, item_step};
 pub(super) use redact::stringify_hidden;
-pub use redact::{REDACTED, hide, hide_swallowed_values, redact, redact_embedded};
+pub use redact::{REDACTED, redact, redact_all, redact_embedded, redact_keys_with_values};
 pub use validate::decode_base64;
 pub(super) use validate::{SecretError, check, mistake_warning};

@@ -28,7 +28,7 @@ pub fn redact_embedded(value: &mut Value) {
 }
 
 /// Hides all of a value that belongs in a Secret, but for its keys.
-pub fn hide(value: &mut Value) {
+pub fn redact_all(value: &mut Value) {
     replace_all(value, &|_| REDACTED.into());
 }
 
@@ -49,11 +49,11 @@ fn replace_own(secret: &mut Value, replacement: Replacement<'_>) {
     let Value::Object(fields) = secret else {
         return;
     };
-    hide_swallowed_values(fields);
+    redact_keys_with_values(fields);
     for (field, value) in fields {
         match value {
             Value::Object(metadata) if field == "metadata" => {
-                hide_swallowed_values(metadata);
+                redact_keys_with_values(metadata);
                 for (key, value) in metadata {
                     if is_hidden(&["metadata", key.as_str()]) {
                         replace_all(value, replacement);
@@ -89,7 +89,7 @@ fn replace_all(value: &mut Value, replacement: Replacement<'_>) {
     match value {
         Value::Null => {}
         Value::Object(fields) => {
-            hide_swallowed_values(fields);
+            redact_keys_with_values(fields);
             for field in fields.values_mut() {
                 replace_all(field, replacement);
             }
@@ -99,7 +99,7 @@ fn replace_all(value: &mut Value, replacement: Replacement<'_>) {
 }
 
 /// Takes out the keys that may have a value in them.
-pub fn hide_swallowed_values(fields: &mut Map<String, Value>) {
+pub fn redact_keys_with_values(fields: &mut Map<String, Value>) {
     let before = fields.len();
     fields.retain(|key, _| !key_may_hold_value(key));
     if fields.len() < before {

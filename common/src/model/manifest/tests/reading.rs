@@ -126,7 +126,7 @@ fn what_kubectl_takes_twice_is_taken_with_a_warning() {
     let read = |text: &str| {
         let mut set = ManifestSet::new("");
         set.add_text(text, "f").unwrap();
-        set.warnings.append(&mut set.remarks);
+        set.warnings.append(&mut set.broker_warnings);
         assert_eq!(set.warnings.len(), 1, "{text}");
         (set.warnings.remove(0), set.into_texts())
     };

@@ -39,10 +39,11 @@ impl Swarm {
         let mut addresses: Vec<_> = brokers.iter().map(Broker::address).collect();
         for index in 0..count {
             addresses.rotate_left(1);
-            swarm.start(
-                Simulated::joining(&name(index), &tokens[index % SHARDS], &addresses)
-                    .map_err(anyhow::Error::msg)?,
-            );
+            swarm.start(Simulated::joining(
+                &name(index),
+                &tokens[index % SHARDS],
+                &addresses,
+            )?);
             if (index + 1) % JOIN_BATCH == 0 || index + 1 == count {
                 swarm.connected().await?;
             }
@@ -68,7 +69,7 @@ impl Swarm {
             .enumerate()
             .map(prepare)
             .collect::<Result<_, _>>()
-            .map_err(anyhow::Error::msg)
+            .map_err(anyhow::Error::from)
     }
 
     pub(super) fn start(&mut self, agent: Simulated) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use towline_common::model::{manifest::ObjectId, spec::removal::is_holder};
+use towline_common::model::{manifest::ObjectId, spec::removal::deletes_others};
 
 use crate::executor::decide::{
     object::{finding::Finding, live::Live},
@@ -72,7 +72,7 @@ fn blocker_of(
     let suspects = snapshot
         .candidates
         .keys()
-        .filter(|id| !is_holder(id) && shortage.may_be_held_by(&target.id, id));
+        .filter(|id| !deletes_others(id) && shortage.may_be_held_by(&target.id, id));
     let (shared, free): (Vec<_>, Vec<_>) = suspects.partition(|id| taken.contains(*id));
     let holds_it = |live: &Live| shortage.is_held_by(finding, &manifest, &live.value());
     let id = free

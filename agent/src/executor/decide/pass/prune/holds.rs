@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use towline_common::model::{
     manifest::ObjectId,
-    spec::{policy::Prune, removal::is_holder},
+    spec::{policy::Prune, removal::deletes_others},
 };
 
 use crate::executor::decide::{
@@ -56,7 +56,7 @@ pub(super) fn held_by_revision(
     let waiting = may_wait.filter(|(id, candidate)| {
         is_held(id, candidate)
             || is_workload_held && awaits_health(id)
-            || !held.is_empty() && is_holder(id)
+            || !held.is_empty() && deletes_others(id)
     });
     waiting
         .map(|(id, _)| (id.clone(), Wait::Health(unhealthy.id.clone())))

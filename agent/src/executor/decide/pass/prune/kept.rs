@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use towline_common::model::{
     manifest::ObjectId,
-    spec::removal::{contains, is_holder},
+    spec::removal::{contains, deletes_others},
 };
 
 use crate::executor::decide::{
@@ -22,7 +22,7 @@ pub(super) fn containers_of_kept(
     state: &WorkState,
 ) -> Option<Vec<Arc<ObjectId>>> {
     let candidates = state.progress.prune_candidates.iter();
-    let unmarked = candidates.filter(|(id, candidate)| is_holder(id) && !candidate.holds_kept);
+    let unmarked = candidates.filter(|(id, candidate)| deletes_others(id) && !candidate.holds_kept);
     let mut containers: Vec<_> = unmarked.map(|(id, _)| id.clone()).collect();
     if containers.is_empty() {
         return Some(containers);

@@ -15,7 +15,7 @@ use std::{
 use towline_common::model::{
     manifest::ObjectId,
     names::Name,
-    spec::removal::{Disposition, RemovalContext, is_holder},
+    spec::removal::{Disposition, RemovalContext, deletes_others},
     states::ObjectState,
 };
 
@@ -236,7 +236,7 @@ impl Pruner<'_> {
                 Some(Wait::Answer.finding())
             }
             // Objects that have yet to be found may be in it, and may be kept.
-            WatchState::Served(_) if is_holder(id) && !snapshot.are_all_found => {
+            WatchState::Served(_) if deletes_others(id) && !snapshot.are_all_found => {
                 Some(Wait::LaterObjects.finding())
             }
             WatchState::Served(view) if is_next => self.remove(id, view, observation),
@@ -304,7 +304,7 @@ pub(crate) fn disposition(
     let PruneRequest { id, real_id, .. } = request;
     let new_owner = others.new_owner.map(|name| name.to_string());
     let context = RemovalContext {
-        heir: new_owner.or_else(|| scope.terms.heir(real_id)),
+        new_owner: new_owner.or_else(|| scope.terms.new_owner(real_id)),
         is_part_of_agent: is_part_of_agent(real_id, &scope.owner.agent),
         holds_others: candidate.holds_kept || others.names_object_inside,
     };

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use towline_common::model::{
     manifest::{ObjectId, hook::sync_wave},
-    spec::{policy::Deletion, removal::stands_for, rules::DeletionChoice},
+    spec::{policy::Deletion, removal::is_same_object, rules::DeletionChoice},
 };
 
 use crate::executor::decide::{
@@ -105,7 +105,7 @@ fn is_tracked(plan: Option<&ApplyPlan>, progress: &Progress, id: &ObjectId) -> b
     let mut from_here = progress.prune_candidates.range::<ObjectId, _>(id..);
     from_here
         .next()
-        .is_some_and(|(known, _)| stands_for(known, id))
+        .is_some_and(|(known, _)| is_same_object(known, id))
 }
 
 fn candidate_for(
@@ -117,7 +117,7 @@ fn candidate_for(
 ) -> Option<PruneCandidate> {
     let wanted_at = live.stamp.as_ref()?.sequence;
     // One that a later directive wrote is for that directive to judge.
-    if wanted_at > scope.desired.directive.order_sequence() || !scope.owner.owns(id, live) {
+    if wanted_at > scope.desired.directive.desired_sequence() || !scope.owner.owns(id, live) {
         return None;
     }
     let wave = scope

@@ -25,7 +25,7 @@ use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 use towline_common::{
-    model::bundle::Packed,
+    model::bundle::PackedBundle,
     runtime::net::{parse_certificates, provider},
 };
 use towline_tests::prelude::*;
@@ -227,7 +227,7 @@ impl Server {
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed) + 1;
         let workspace = "default".to_owned();
         let name = format!("work-{sequence}");
-        let bundle = Packed::new(&v1::Bundle {
+        let bundle = PackedBundle::new(&v1::Bundle {
             spec: work.spec,
             ..Default::default()
         });

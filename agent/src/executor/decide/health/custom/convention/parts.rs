@@ -15,14 +15,14 @@ use crate::executor::decide::object::finding::Finding;
 const MAX_PARTS: usize = 256;
 
 /// A JSON object inside a status.
-struct Part<'a> {
+struct StatusPart<'a> {
     path: String,
     value: &'a Value,
 }
 
 pub(super) fn signals(status: &Value, subject: &Subject<'_>) -> Vec<Signal> {
     let mut signals = Vec::new();
-    for Part { path, value } in parts_of(status) {
+    for StatusPart { path, value } in parts_of(status) {
         for condition in conditions::current(value) {
             signals.extend(condition.signal(subject));
         }
@@ -48,7 +48,7 @@ fn weaken(signal: Signal) -> Signal {
     }
 }
 
-fn parts_of(status: &Value) -> impl Iterator<Item = Part<'_>> {
+fn parts_of(status: &Value) -> impl Iterator<Item = StatusPart<'_>> {
     let fields = status.as_object().into_iter().flatten();
     fields
         .filter(|(key, _)| may_hold_parts(key))
@@ -63,20 +63,20 @@ fn may_hold_parts(key: &str) -> bool {
 }
 
 /// A field of the status, and then its items or its members.
-fn with_children<'a>(key: &'a str, value: &'a Value) -> impl Iterator<Item = Part<'a>> {
-    let itself = Part {
+fn with_children<'a>(key: &'a str, value: &'a Value) -> impl Iterator<Item = StatusPart<'a>> {
+    let itself = StatusPart {
         path: format!("status.{key}"),
         value,
     };
     let items = value.as_array().into_iter().flatten();
-    let items = items.enumerate().map(move |(index, value)| Part {
+    let items = items.enumerate().map(move |(index, value)| StatusPart {
         path: format!("status.{key}[{index}]"),
         value,
     });
     let members = value.as_object().into_iter().flatten();
     let members = members
         .filter(|(name, _)| !Words::of(name).has(UNRELATED))
-        .map(move |(name, value)| Part {
+        .map(move |(name, value)| StatusPart {
             path: format!("status.{key}.{name}"),
             value,
         });
