@@ -72,7 +72,7 @@ fn by_expression(check: &HealthCheck, object: &Value) -> Option<Finding> {
         Ok(true) => Finding::HEALTHY,
         Ok(false) => Finding::progressing("NotHealthy", "the expression health.healthy is false"),
         Err(EvaluationError::TooCostly) => too_costly(),
-        Err(EvaluationError::Error(error)) => Finding::progressing(
+        Err(error) => Finding::progressing(
             "NotHealthy",
             format!("the expression health.healthy has no answer yet: {error}"),
         ),

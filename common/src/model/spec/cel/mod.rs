@@ -38,11 +38,17 @@ pub struct Condition {
 }
 
 /// Why a condition has no answer for an object.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EvaluationError {
+    #[error("the expression is over the cost limit for this object")]
     TooCostly,
-    /// Most often a field that the object does not have yet.
-    Error(String),
+    #[error("the expression does not give true or false")]
+    NotBoolean,
+    #[error(transparent)]
+    Panicked(#[from] Panicked),
+    /// The interpreter's message. Most often a field that the object does not have yet.
+    #[error("{0}")]
+    Interpreter(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -87,7 +93,7 @@ impl Condition {
         match evaluator::run(|budget| self.evaluate_within(object, budget)) {
             Ok(answer) => answer,
             Err(Stopped::OverBudget) => Err(EvaluationError::TooCostly),
-            Err(Stopped::Panicked) => Err(EvaluationError::Error(Panicked.to_string())),
+            Err(Stopped::Panicked) => Err(Panicked.into()),
         }
     }
 
@@ -124,11 +130,9 @@ impl Condition {
         Ok(match outcome {
             Ok(value) => match value.downcast_ref::<CelBool>() {
                 Some(answer) => Ok(*answer.inner()),
-                None => Err(EvaluationError::Error(
-                    "the expression does not give true or false".into(),
-                )),
+                None => Err(EvaluationError::NotBoolean),
             },
-            Err(error) => Err(EvaluationError::Error(clip(&error.to_string(), 200))),
+            Err(error) => Err(EvaluationError::Interpreter(clip(&error.to_string(), 200))),
         })
     }
 }

@@ -53,7 +53,7 @@ fn usual_checks_run_on_large_objects() {
     }
     assert!(matches!(
         evaluate("object.status.phase == 'Up'", &object),
-        Err(EvaluationError::Error(_))
+        Err(EvaluationError::Interpreter(_))
     ));
 }
 
@@ -102,7 +102,7 @@ fn what_no_object_could_answer_is_refused_and_still_loads() {
     assert!(refusal("'a'.matches('(')").contains("unclosed group"));
     assert!(matches!(
         evaluate("'a'.matches('(')", &json!({})),
-        Err(EvaluationError::Error(_))
+        Err(EvaluationError::Interpreter(_))
     ));
     assert!(refusal("self.ready").contains("`object`"));
 }
