@@ -29,7 +29,7 @@ use crate::{
                     WatchState,
                 },
             },
-            plan::{ApplyPlan, Collection, Target, hooks::Role},
+            plan::{ApplyPlan, Collection, Role, Target},
             state::{desired::Desired, work::WorkState},
         },
         watches::Watch,

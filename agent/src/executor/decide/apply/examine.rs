@@ -29,7 +29,7 @@ use crate::{
             live::Live,
             managers::{is_catch_all, is_manual_tool_or_installer},
         },
-        plan::{Target, hooks::Role},
+        plan::{Role, Target},
     },
     member::Resource,
 };

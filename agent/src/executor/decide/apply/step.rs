@@ -19,8 +19,7 @@ use crate::executor::decide::{
         ownership::Ownership,
     },
     plan::{
-        Target, Wave,
-        hooks::Role,
+        Role, Target, Wave,
         jobs::{Outcome, Run},
     },
 };

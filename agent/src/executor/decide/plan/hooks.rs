@@ -11,7 +11,7 @@ use towline_common::model::{
 };
 
 use super::{
-    Target, Wave,
+    Role, Target, Wave,
     delivery::{Delivery, DeliveryKind},
 };
 use crate::executor::decide::object::kinds::{runs_to_completion, runs_when_created};
@@ -19,20 +19,6 @@ use crate::executor::decide::object::kinds::{runs_to_completion, runs_when_creat
 /// The middle number of a wave.
 const BEFORE: i32 = -1;
 const AFTER: i32 = 1;
-
-/// What an object is to one delivery.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    Ordinary,
-    /// A hook for other deliveries. It is neither made, changed nor pruned.
-    Dormant,
-    Hook {
-        /// Once this wave has passed, no other hook needs it.
-        phase_end: Wave,
-        /// Helm's post hooks follow the apply, where all else follows health.
-        awaits_health: bool,
-    },
-}
 
 fn phases(id: &ObjectId, hook: &Hook, kind: DeliveryKind) -> Phases {
     match kind {

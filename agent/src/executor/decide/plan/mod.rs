@@ -27,11 +27,11 @@ use towline_proto::v1::{Bundle, HealthRule, WorkSpec};
 
 use self::{
     delivery::{Delivery, DeliveryKind},
-    hooks::{HookRun, Role},
+    hooks::HookRun,
     target::target,
 };
 
-pub(crate) use target::Target;
+pub(crate) use target::{Role, Target};
 
 /// A kind in a namespace: what one watch can cover.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

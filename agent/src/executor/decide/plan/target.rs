@@ -18,8 +18,22 @@ use towline_common::model::{
     },
 };
 
-use super::{ApplyOrder, Collection, FOUNDATIONS, PlanError, hooks::Role};
+use super::{ApplyOrder, Collection, FOUNDATIONS, PlanError, Wave};
 use crate::executor::decide::object::kinds::{is_workload, runs_to_completion, runs_when_created};
+
+/// What an object is to one delivery.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Ordinary,
+    /// A hook for other deliveries. It is neither made, changed nor pruned.
+    Dormant,
+    Hook {
+        /// Once this wave has passed, no other hook needs it.
+        phase_end: Wave,
+        /// Helm's post hooks follow the apply, where all else follows health.
+        awaits_health: bool,
+    },
+}
 
 /// One object that a Work wants.
 #[derive(Clone)]

@@ -1,9 +1,7 @@
 //! Opens a Work's waves, one after another.
 
-use super::{
-    ApplyPlan, Target, Wave,
-    hooks::{Role, passed},
-};
+use super::{ApplyPlan, Target, Wave, hooks::passed};
+use crate::executor::decide::plan::Role;
 
 /// Follows one pass through the objects, in their order.
 pub(crate) struct Waves {

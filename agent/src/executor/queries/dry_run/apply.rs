@@ -32,7 +32,7 @@ use crate::{
                 ownership::{Ownership, marks, own_stamp},
             },
             pass::request::Attempt,
-            plan::{ApplyPlan, Target, hooks::Role},
+            plan::{ApplyPlan, Role, Target},
         },
     },
     member::{ApiError, Call},

@@ -22,9 +22,8 @@ use crate::executor::decide::{
     },
     object::{finding::Finding, live::Live},
     plan::{
-        ApplyPlan, FIRST_WAVE, Target, Wave,
+        ApplyPlan, FIRST_WAVE, Role, Target, Wave,
         delivery::{Delivery, DeliveryKind},
-        hooks::Role,
         waves::{TargetStatus, Waves},
     },
     state::{progress::Active, work::WorkState},
