@@ -84,12 +84,14 @@ fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<ApplyOutcome> {
     if is_new && key.host() != *key {
         return Err(NotFound::Cluster(key.clone()).into());
     }
-    let mut cluster = cluster_or_blank(tx, key);
-    let has_new_labels = is_new || cluster.meta.labels != *labels;
-    let new_settings = settings.as_ref().filter(|new| **new != cluster.settings);
-    if !has_new_labels && new_settings.is_none() {
+    let has_new_labels = old.is_none_or(|old| old.meta.labels != *labels);
+    let keeps_settings =
+        old.is_some_and(|old| settings.as_ref().is_none_or(|new| *new == old.settings));
+    // Before the record is cloned, as its variables may be large.
+    if !has_new_labels && keeps_settings {
         return Ok(ApplyOutcome::Unchanged);
     }
+    let mut cluster = cluster_or_blank(tx, key);
     if has_new_labels {
         let reason = if is_new {
             "ClusterCreated"
@@ -100,7 +102,9 @@ fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<ApplyOutcome> {
         tx.record_action(Event::new(reason, message).on_cluster(key));
         cluster.meta.labels.clone_from(labels);
     }
-    if let Some(settings) = new_settings {
+    if let Some(settings) = settings
+        && *settings != cluster.settings
+    {
         let message = describe_settings_edit(&cluster.settings, settings);
         tx.record_action(Event::new("ClusterConfigured", message).on_cluster(key));
         cluster.settings.clone_from(settings);
