@@ -16,12 +16,12 @@ use towline_common::{
 use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
 
 use crate::{
+    api_health::Health,
     blockers,
     error::AgentError,
     executor::{Context, Executor, Running, Saved},
     exports::Exports,
     facts::FactsCollector,
-    health::Health,
     identity::{Credential, Membership},
     link::{
         BrokerClient,

@@ -2,12 +2,12 @@
 //! `reports` joins them. `agent` wires all of it together, and is the place to start reading.
 
 mod agent;
+mod api_health;
 mod blockers;
 mod error;
 mod executor;
 mod exports;
 mod facts;
-mod health;
 mod identity;
 mod link;
 mod member;

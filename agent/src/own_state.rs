@@ -18,9 +18,9 @@ use towline_common::{
 };
 
 use crate::{
+    api_health::Health,
     blockers,
     executor::Running,
-    health::Health,
     identity::Identity,
     link::interfaces::IdentityStore,
     member::{ApiError, Call, REQUEST_TIMEOUT, secrets::Secrets},

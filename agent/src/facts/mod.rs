@@ -30,7 +30,7 @@ use towline_common::{
 use towline_proto::v1::{ApiEndpoint, ClusterFacts};
 
 use crate::{
-    health::Health,
+    api_health::Health,
     member::{ApiError, Call, ListWatch, Member},
     options::{FactOptions, Options},
     reports::Reports,

@@ -6,8 +6,8 @@ use tokio::time::sleep;
 use towline_common::runtime::server::Monitor;
 
 use crate::{
+    api_health::Health,
     blockers,
-    health::Health,
     member::{Call, Member},
     options::FactOptions,
 };

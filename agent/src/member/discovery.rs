@@ -25,7 +25,7 @@ pub(crate) struct Resource {
     pub(crate) kind: String,
     plural: String,
     pub(crate) namespaced: bool,
-    pub(crate) has_status: bool,
+    pub(crate) has_status_subresource: bool,
 }
 
 fn api_root(api_version: &str) -> String {
@@ -45,7 +45,7 @@ impl Resource {
             kind: kind.into(),
             plural: format!("{}s", kind.to_lowercase()),
             namespaced: true,
-            has_status: false,
+            has_status_subresource: false,
         })
     }
 
@@ -292,7 +292,7 @@ fn resources_of(list: &APIResourceList) -> Vec<Arc<Resource>> {
             kind: resource.kind.clone(),
             plural: resource.name.clone(),
             namespaced: resource.namespaced,
-            has_status: list
+            has_status_subresource: list
                 .resources
                 .iter()
                 .any(|other| other.name.strip_suffix("/status") == Some(&resource.name)),

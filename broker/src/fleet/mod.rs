@@ -15,7 +15,7 @@
 //! | `status`     | The states of Works and clusters                                            |
 //! | `placement`  | Which clusters get a Work. A new rule goes in `placement/filter.rs`         |
 //! | `retention`  | Keeping a copy running until its replacement is there                       |
-//! | `settle`     | Running whatever a transaction, or the passing of time, has made due        |
+//! | `due`        | Running whatever a transaction, or the passing of time, has made due        |
 //! | `brake`      | Holding back a destructive change until it is confirmed                     |
 //! | `work`       | Applying and deleting Works                                                 |
 //! | `cluster`    | Editing, sharing and deleting clusters                                      |
@@ -27,6 +27,7 @@ pub(crate) mod assignment;
 pub(crate) mod auth;
 pub(crate) mod brake;
 pub(crate) mod cluster;
+pub(crate) mod due;
 pub(crate) mod model;
 pub(crate) mod placement;
 pub(crate) mod records;
@@ -34,7 +35,6 @@ pub(crate) mod recovery;
 pub(crate) mod retention;
 pub(crate) mod rollout;
 pub(crate) mod session;
-pub(crate) mod settle;
 pub(crate) mod status;
 #[cfg(test)]
 pub(crate) mod tests;

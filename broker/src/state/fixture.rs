@@ -20,12 +20,12 @@ use crate::{
             workspaces::create_workspace,
         },
         brake::checks::Confirmed,
+        due::finish::finish_tx,
         records::Key,
         session::{
             lifecycle::{Hello, open_session},
             report::{StatusUpdate, record_update},
         },
-        settle::finish::finish_tx,
         work::{apply::apply_works, draft::Draft, moves::mark_possible_moves},
     },
     hints::message_text,

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     fleet::{
         Fleet, Subject, Tx,
+        due::{finish::finish_tx, timers::start_stopwatch},
         model::{error::DecisionError, stopwatch::Stopwatch},
-        settle::{finish::finish_tx, timers::start_stopwatch},
     },
     hints::message_text,
     store::Store,

@@ -14,9 +14,9 @@ use super::{
 use crate::{
     fleet::{
         Changes, Fleet, Tx,
+        due::finish::finish_tx,
         model::replay::replay_commits,
         recovery::gaps::{record_earlier_gap, record_gap},
-        settle::finish::finish_tx,
     },
     hints::message_text,
     metrics::Metrics,

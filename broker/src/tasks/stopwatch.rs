@@ -11,7 +11,7 @@ use towline_common::{model::clock::Time, runtime::server::Monitor};
 
 use super::lease::{has_connected_clusters, is_last_renewal};
 use crate::{
-    fleet::{Fleet, session::brokers::LEASE_RENEW_INTERVAL, settle::timers::hears_no_agent},
+    fleet::{Fleet, due::timers::hears_no_agent, session::brokers::LEASE_RENEW_INTERVAL},
     state::{STORE_BLOCKER, State},
 };
 

@@ -10,7 +10,7 @@ use crate::{
     agents::sessions::SessionLimit,
     fleet::{
         auth::tokens::remove_expired_tokens,
-        settle::timers::{due_works, run_due},
+        due::timers::{due_works, run_due},
     },
     state::{STORE_BLOCKER, State},
 };

@@ -28,7 +28,7 @@ pub(crate) struct ExpectedWaits(Mutex<HashMap<(String, String), DefinitionCell>>
 type DefinitionCell = Arc<OnceCell<Definition>>;
 
 struct Definition {
-    has_status: bool,
+    allows_status: bool,
     read_at: Instant,
 }
 
@@ -52,11 +52,11 @@ impl ExpectedWaits {
                 )
             });
         }
-        let has_status = self.has_status(agent, client).await;
-        (!has_status).then(|| healthy("NeverHasStatus", "its definition allows it no status"))
+        let allows_status = self.allows_status(agent, client).await;
+        (!allows_status).then(|| healthy("NeverHasStatus", "its definition allows it no status"))
     }
 
-    async fn has_status(&self, agent: &Member, client: &ObjectClient<'_>) -> bool {
+    async fn allows_status(&self, agent: &Member, client: &ObjectClient<'_>) -> bool {
         let resource = &client.resource;
         let cell = self.cell_for(resource);
         let read_definition = || async {
@@ -65,17 +65,17 @@ impl ExpectedWaits {
                 escape(&resource.definition_name())
             );
             let version = split_api_version(&resource.api_version).1;
-            let has_status = match read(agent, client, path).await {
+            let allows_status = match read(agent, client, path).await {
                 Ok(definition) => can_have_status(&definition, version),
                 // An object is not called Healthy on a guess.
                 Err(_) => true,
             };
             Definition {
-                has_status,
+                allows_status,
                 read_at: Instant::now(),
             }
         };
-        cell.get_or_init(read_definition).await.has_status
+        cell.get_or_init(read_definition).await.allows_status
     }
 
     fn cell_for(&self, resource: &Resource) -> DefinitionCell {

@@ -117,7 +117,7 @@ fn remember_previous(assignment: &mut Assignment, next: Option<&Revision>, lates
     }
     // An earlier revision brings objects back, and what later ones said of those must follow.
     if let Some(earlier) = next.filter(|next| next.number < latest) {
-        assignment.settled = assignment.settled.min(earlier.created.0);
+        assignment.pruned_through = assignment.pruned_through.min(earlier.created.0);
     }
     assignment.missed_rollback_to = assignment.unanswered_rollback();
     let started = last_started(assignment);

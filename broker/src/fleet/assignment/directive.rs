@@ -101,7 +101,7 @@ impl DirectiveInputs<'_> {
                 namespace: self.fill(&place.namespace)?,
             })
         };
-        let left = history.places_left_since(self.assignment.settled);
+        let left = history.places_left_since(self.assignment.pruned_through);
         let mut places: Vec<_> = left.filter_map(view).collect();
         // A cluster that goes back to an earlier revision may hold objects of the latest.
         if self.assignment.is_leaving() || self.assignment.awaits_turn() {
@@ -114,7 +114,7 @@ impl DirectiveInputs<'_> {
     fn departures(&self) -> Vec<v1::Departure> {
         let history = &self.work.history;
         let mut disposals = BTreeMap::new();
-        for departure in history.departures_since(self.assignment.settled) {
+        for departure in history.departures_since(self.assignment.pruned_through) {
             let disposal = Disposal {
                 choice: departure.choice,
                 mark: departure.mark,

@@ -17,7 +17,7 @@ pub(crate) fn pending_moves<'a>(
         // An earlier revision of the new owner itself must not prune what the latest is about to
         // take back.
         let is_taken = moved.new_owner == key.work && assignment.is_current();
-        moved.sequence > assignment.settled
+        moved.sequence > assignment.pruned_through
             && !is_taken
             && fleet.holds(&key.cluster.beside(&moved.new_owner), &key.cluster.name)
     })

@@ -93,13 +93,13 @@ pub(crate) fn health_rules_for(
     let Some(workspace) = fleet.workspaces.get(&key.cluster.workspace) else {
         return Vec::new();
     };
-    let rules = relevant(&workspace.health_rules, work, assignment.settled);
+    let rules = relevant(&workspace.health_rules, work, assignment.pruned_through);
     rules.into_iter().cloned().collect()
 }
 
-/// A cluster that is behind, or has gone back, still has the kinds that revisions after `settled`
+/// A cluster that is behind, or has gone back, still has the kinds that revisions after `pruned_through`
 /// dropped.
-fn relevant<'a>(rules: &'a [HealthRule], work: &Work, settled: u64) -> Vec<&'a HealthRule> {
+fn relevant<'a>(rules: &'a [HealthRule], work: &Work, pruned_through: u64) -> Vec<&'a HealthRule> {
     fn group_and_kind(place: &Place) -> (&str, &str) {
         (split_api_version(&place.api_version).0, &place.kind)
     }
@@ -110,7 +110,7 @@ fn relevant<'a>(rules: &'a [HealthRule], work: &Work, settled: u64) -> Vec<&'a H
     let places = history
         .places
         .iter()
-        .chain(history.places_left_since(settled));
+        .chain(history.places_left_since(pruned_through));
     let kinds: BTreeSet<_> = places.map(group_and_kind).collect();
     let may_apply = |rule: &&HealthRule| {
         kinds
@@ -127,7 +127,8 @@ fn resend_where_changed(
     old: &[HealthRule],
     new: &[HealthRule],
 ) {
-    let differs = |settled| relevant(old, work, settled) != relevant(new, work, settled);
+    let differs =
+        |pruned_through| relevant(old, work, pruned_through) != relevant(new, work, pruned_through);
     // The answer is the same for all the clusters that have nothing left of earlier revisions.
     let differs_for_latest = differs(u64::MAX);
     if !differs_for_latest && !differs(0) {
@@ -141,7 +142,7 @@ fn resend_where_changed(
         if !agent_has(&fleet, &at.cluster, Capability::SafeChange) {
             // It would take a new sequence for a new desired state, and overwrite what a restored
             // store has lost.
-            let lacks_health_rules = !relevant(new, work, assignment.settled).is_empty();
+            let lacks_health_rules = !relevant(new, work, assignment.pruned_through).is_empty();
             if lacks_health_rules != assignment.lacks_health_rules {
                 let next = Assignment {
                     lacks_health_rules,
@@ -149,7 +150,7 @@ fn resend_where_changed(
                 };
                 tx.put_assignment(at, Some(next));
             }
-        } else if differs_for_latest || differs(assignment.settled) {
+        } else if differs_for_latest || differs(assignment.pruned_through) {
             resend(tx, at, assignment);
         }
     }

@@ -86,7 +86,7 @@ pub(crate) fn issue_tombstone(tx: &mut Tx, key: &AssignmentKey, work: &Work, rei
     }
     let next = Assignment {
         suspend: work.revived || (work.spec.suspend && !is_final_removal(tx, key, work)),
-        settled: old.settled,
+        pruned_through: old.pruned_through,
         report: old.report.clone(),
         divergence: old.divergence,
         missed_rollback_to: old.unanswered_rollback(),

@@ -38,7 +38,7 @@ pub(crate) fn share_cluster(
     if cluster.share.is_some() {
         return Err(ClusterProblem::SharedByGuest.of(host));
     }
-    if !cluster.accepts_work() {
+    if !cluster.is_active_member() {
         return Err(ClusterProblem::NotShareable.of(host));
     }
     let key = host.as_guest_in(guest);

@@ -25,7 +25,7 @@ use crate::fleet::records::{
     RestoreHistory, Revocation, Token, Work, Workspace, new_uid,
 };
 
-/// A transaction. It reads as the [`Fleet`] that it has made so far, and `settle::finish` ends it.
+/// A transaction. It reads as the [`Fleet`] that it has made so far, and `due::finish` ends it.
 pub(crate) struct Tx {
     before: Fleet,
     pub(super) fleet: Fleet,

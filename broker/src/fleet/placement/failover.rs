@@ -159,7 +159,7 @@ fn is_mostly_silent(fleet: &Fleet, workspace: &Name) -> bool {
     let mut silent = 0;
     let mut heard = 0;
     for (key, cluster) in within(&fleet.clusters, workspace, Name::default()) {
-        if !cluster.accepts_work() {
+        if !cluster.is_active_member() {
             continue;
         }
         match fleet.connectivity(key) {

@@ -23,27 +23,27 @@ pub(crate) enum FilterReason<'a> {
     Tainted(&'a Taint),
 }
 
-/// None if the placement allows the cluster `at`.
+/// None if the placement allows the cluster.
 pub(crate) fn filter_reason<'a>(
     fleet: &Fleet,
-    key: &Key,
+    work_key: &Key,
     work: &Work,
-    at: &Key,
+    cluster_key: &Key,
     cluster: &'a Cluster,
 ) -> Option<FilterReason<'a>> {
     let placement = work.placement();
     // A retained copy still runs, so a move that is taken back finds the Work there.
-    let is_new = || {
-        let assignment = fleet.assignment(key, &at.name);
+    let is_arriving = || {
+        let assignment = fleet.assignment(work_key, &cluster_key.name);
         assignment.is_none_or(|assignment| assignment.has_tombstone())
     };
     if work.deletion.is_some() {
         return Some(FilterReason::WorkDeleted);
     }
-    if !cluster.accepts_work() {
+    if !cluster.is_active_member() {
         return Some(FilterReason::NotJoined);
     }
-    if !placement.clusters.is_empty() && !work.names(&at.name) {
+    if !placement.clusters.is_empty() && !work.names_cluster(&cluster_key.name) {
         return Some(FilterReason::NotNamed);
     }
     if let Some(wanted) = &placement.selector
@@ -52,14 +52,14 @@ pub(crate) fn filter_reason<'a>(
         return Some(FilterReason::Selector);
     }
     if let Some(wanted) = &placement.claim_selector {
-        let claims = fleet.claims(at);
-        if !claims.is_some_and(|claims| selector::matches(wanted, claims)) && is_new() {
+        let claims = fleet.claims(cluster_key);
+        if !claims.is_some_and(|claims| selector::matches(wanted, claims)) && is_arriving() {
             return Some(FilterReason::Claims);
         }
     }
     for taint in &cluster.settings.taints {
         let is_tolerated = placement.tolerations.iter().any(|it| tolerates(it, taint));
-        if !is_tolerated && (taint.effect == TaintEffect::NoExecute || is_new()) {
+        if !is_tolerated && (taint.effect == TaintEffect::NoExecute || is_arriving()) {
             return Some(FilterReason::Tainted(taint));
         }
     }

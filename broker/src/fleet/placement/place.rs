@@ -21,53 +21,67 @@ use crate::fleet::{
 };
 
 /// Brings one Work's assignments in line with it.
-pub(crate) fn place_work(tx: &mut Tx, key: &Key, reissue: Reissue) {
+pub(crate) fn place_work(tx: &mut Tx, work_key: &Key, reissue: Reissue) {
     let fleet = Fleet::clone(tx);
-    let Some(work) = fleet.works.get(key) else {
+    let Some(work) = fleet.works.get(work_key) else {
         return;
     };
-    let chosen = choose_clusters(&fleet, key, work);
-    let mut shares = replica_shares(key, work, &chosen).into_iter();
+    let chosen = choose_clusters(&fleet, work_key, work);
+    let mut shares = replica_shares(work_key, work, &chosen).into_iter();
     for candidate in &chosen {
-        let at = AssignmentKey::new(key, &candidate.key.name);
-        assign(tx, &at, work, candidate.cluster, shares.next(), reissue);
+        let assignment_key = AssignmentKey::new(work_key, &candidate.key.name);
+        assign(
+            tx,
+            &assignment_key,
+            work,
+            candidate.cluster,
+            shares.next(),
+            reissue,
+        );
     }
     let chosen: BTreeSet<_> = chosen.iter().map(|candidate| &candidate.key.name).collect();
-    for (at, old) in fleet.work_assignments(key) {
-        let name = &at.cluster.name;
+    for (assignment_key, old) in fleet.work_assignments(work_key) {
+        let name = &assignment_key.cluster.name;
         if chosen.contains(name) {
             continue;
         }
-        let Some(cluster) = fleet.clusters.get(&at.cluster) else {
+        let Some(cluster) = fleet.clusters.get(&assignment_key.cluster) else {
             continue;
         };
         let is_being_replaced = work.failed_over.contains(name)
             && !old.is_leaving()
-            && filter_reason(&fleet, key, work, &at.cluster, cluster).is_none();
+            && filter_reason(&fleet, work_key, work, &assignment_key.cluster, cluster).is_none();
         if is_being_replaced {
-            assign(tx, at, work, cluster, old.shares.clone(), reissue);
+            assign(
+                tx,
+                assignment_key,
+                work,
+                cluster,
+                old.shares.clone(),
+                reissue,
+            );
         } else {
-            unassign(tx, at, work, reissue);
+            unassign(tx, assignment_key, work, reissue);
         }
     }
 }
 
 /// Brings one cluster's assignments in line with it. Returns the Works that it is now leaving.
-pub(crate) fn place_cluster(tx: &mut Tx, key: &Key) -> Vec<Key> {
+pub(crate) fn place_cluster(tx: &mut Tx, cluster_key: &Key) -> Vec<Key> {
     let fleet = Fleet::clone(tx);
-    let Some(cluster) = fleet.clusters.get(key) else {
+    let Some(cluster) = fleet.clusters.get(cluster_key) else {
         return Vec::new();
     };
     let mut left = Vec::new();
-    for (work_key, work) in within(&fleet.works, &key.workspace, Name::default()) {
+    for (work_key, work) in within(&fleet.works, &cluster_key.workspace, Name::default()) {
         let placement = work.placement();
-        let holds = fleet.holds(work_key, &key.name);
-        let is_allowed = filter_reason(&fleet, work_key, work, key, cluster).is_none();
+        let holds = fleet.holds(work_key, &cluster_key.name);
+        let is_allowed = filter_reason(&fleet, work_key, work, cluster_key, cluster).is_none();
         let is_full = |count: u32| {
             work.failed_over.is_empty() && fleet.state_counts(work_key).targets() >= count
         };
         let affects_others = if holds == is_allowed {
-            holds && has_new_weight(tx.before(), key, cluster, placement)
+            holds && has_new_weight(tx.before(), cluster_key, cluster, placement)
         } else {
             chooses_as_a_whole(placement)
         };
@@ -76,18 +90,21 @@ pub(crate) fn place_cluster(tx: &mut Tx, key: &Key) -> Vec<Key> {
         } else if affects_others {
             place_work(tx, work_key, Reissue::None);
         } else {
-            let at = AssignmentKey::new(work_key, &key.name);
+            let assignment_key = AssignmentKey::new(work_key, &cluster_key.name);
             if is_allowed {
-                let shares = tx.assignments.get(&at).and_then(|old| old.shares.clone());
-                assign(tx, &at, work, cluster, shares, Reissue::None);
+                let shares = tx
+                    .assignments
+                    .get(&assignment_key)
+                    .and_then(|old| old.shares.clone());
+                assign(tx, &assignment_key, work, cluster, shares, Reissue::None);
             } else {
-                unassign(tx, &at, work, Reissue::None);
+                unassign(tx, &assignment_key, work, Reissue::None);
             }
         }
-        if holds && !tx.holds(work_key, &key.name) {
+        if holds && !tx.holds(work_key, &cluster_key.name) {
             left.push(work_key.clone());
         }
-        if work.names(&key.name) || work.awaited.contains(&key.name) {
+        if work.names_cluster(&cluster_key.name) || work.awaited.contains(&cluster_key.name) {
             tx.touch_work(work_key);
         }
     }

@@ -35,7 +35,7 @@ pub(crate) struct Assignment {
     pub(crate) suspend: bool,
     /// The cluster holds nothing from revisions that were replaced up to this sequence.
     #[serde(rename = "settled")]
-    pub(crate) settled: u64,
+    pub(crate) pruned_through: u64,
     #[serde(rename = "report")]
     pub(crate) report: Option<Report>,
     /// Set if the content is made for this cluster. Until that is done, the desired state is the
@@ -93,7 +93,7 @@ impl Assignment {
             lacks_health_rules: false,
             desired,
             suspend: false,
-            settled: sequence,
+            pruned_through: sequence,
             report: None,
             rendering: None,
             progress: None,

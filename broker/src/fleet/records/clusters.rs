@@ -47,7 +47,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Silence changes nothing here: a cluster that is away stays a target.
-    pub(crate) fn accepts_work(&self) -> bool {
+    pub(crate) fn is_active_member(&self) -> bool {
         !self.removing
             && (self.member.is_some() || self.share.as_ref().is_some_and(|share| share.accepted))
     }

@@ -103,7 +103,7 @@ fn an_assignment_is_stored_as_it_always_was() {
             digest: DIGEST,
         },
         suspend: true,
-        settled: 4,
+        pruned_through: 4,
         report: Some(Report {
             sequence: 5,
             state: AssignmentState::Healthy,

@@ -25,19 +25,19 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// The places that the Work has stopped using since the sequence `settled`.
-    pub(crate) fn places_left_since(&self, settled: u64) -> impl Iterator<Item = &Place> {
+    /// The places that the Work has stopped using since the sequence `pruned_through`.
+    pub(crate) fn places_left_since(&self, pruned_through: u64) -> impl Iterator<Item = &Place> {
         self.former_places
             .iter()
-            .filter(move |(_, since)| *since > settled)
+            .filter(move |(_, since)| *since > pruned_through)
             .map(|(place, _)| place)
     }
 
-    /// Those that a cluster which has cleaned up to the sequence `settled` has yet to act on.
-    pub(crate) fn departures_since(&self, settled: u64) -> impl Iterator<Item = &Departure> {
+    /// Those that a cluster which has cleaned up to the sequence `pruned_through` has yet to act on.
+    pub(crate) fn departures_since(&self, pruned_through: u64) -> impl Iterator<Item = &Departure> {
         self.departures
             .iter()
-            .filter(move |departure| departure.sequence > settled)
+            .filter(move |departure| departure.sequence > pruned_through)
     }
 }
 

@@ -182,7 +182,7 @@ impl Work {
     }
 
     /// Whether the placement lists the cluster. The list is sorted when the Work is applied.
-    pub(crate) fn names(&self, cluster: &Name) -> bool {
+    pub(crate) fn names_cluster(&self, cluster: &Name) -> bool {
         let listed = &self.placement().clusters;
         listed
             .binary_search_by(|name| name.as_str().cmp(cluster))

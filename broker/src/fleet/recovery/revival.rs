@@ -34,7 +34,7 @@ pub(crate) fn record_revival(tx: &mut Tx, key: &AssignmentKey, sequence: u64) {
     );
     tx.record_state(Event::new("WorkRevived", message).on_assignment(key));
     let mut assignment = Assignment::new(tx.sequence, Desired::Remove { keep_resources });
-    assignment.settled = sequence;
+    assignment.pruned_through = sequence;
     tx.put_assignment(key, Some(assignment));
     issue_tombstone(tx, key, &work, Reissue::None);
 }

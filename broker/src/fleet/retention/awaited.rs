@@ -74,7 +74,7 @@ pub(crate) fn update_awaited(tx: &mut Tx, key: &Key) {
         let allowed: BTreeSet<_> = allowed.iter().map(|it| &it.key.name).collect();
         // A cluster that could not take the Work before the move either is no part of it.
         let was_absent = |name: &Name| {
-            old_vacancies.contains(name) || (old.names(name) && !allowed.contains(name))
+            old_vacancies.contains(name) || (old.names_cluster(name) && !allowed.contains(name))
         };
         let is_new = |name: &Name| !was_absent(name) && !before.holds(key, name);
         awaited.retain(|name| (was_moving && old.awaited.contains(name)) || is_new(name));

@@ -84,7 +84,7 @@ pub(crate) fn record_update(
     }
     check_lease(tx, &old.broker)?;
     let works = std::mem::take(&mut update.works);
-    let has_new_claims = match &update.facts {
+    let placement_facts_changed = match &update.facts {
         Some(facts) => old.facts.is_none() || facts.claims != *old.claims,
         None => false,
     };
@@ -96,7 +96,7 @@ pub(crate) fn record_update(
         };
         tx.put_cluster(host, Some(next));
     }
-    if has_new_claims {
+    if placement_facts_changed {
         for record in tx.records_of(host) {
             place_cluster(tx, &record);
         }
@@ -185,7 +185,7 @@ fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut 
     if assignment.is_current() && !assignment.retained {
         // An agent says Healthy only when nothing is left to prune.
         if state == AssignmentState::Healthy {
-            next.settled = report.sequence;
+            next.pruned_through = report.sequence;
         }
         if let Some(progress) = &mut next.progress
             && let Some(work) = tx.works.get(&key.work_key())

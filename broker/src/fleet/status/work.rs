@@ -102,7 +102,7 @@ fn pending_condition(
                 return false;
             };
             let cluster = fleet.clusters.get(&key.beside(&name));
-            cluster.is_some_and(|cluster| cluster.accepts_work())
+            cluster.is_some_and(|cluster| cluster.is_active_member())
         };
         let missing = list_some(placement.clusters.iter().filter(|name| !has_joined(name)));
         if !missing.is_empty() {

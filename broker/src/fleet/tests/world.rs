@@ -32,6 +32,10 @@ use crate::{
             workspaces::create_workspace,
         },
         cluster::apply::{ClusterDraft, label_cluster},
+        due::{
+            finish::finish_tx,
+            timers::{due_works, hears_no_agent, run_due, start_stopwatch},
+        },
         model::{
             changes::{Changes, RecordKey},
             error::Result,
@@ -46,10 +50,6 @@ use crate::{
             brokers::start_alone,
             lifecycle::{Hello, close_session, open_session},
             report::{StatusUpdate, WorkUpdate, record_update},
-        },
-        settle::{
-            finish::finish_tx,
-            timers::{due_works, hears_no_agent, run_due, start_stopwatch},
         },
         status::work::work_condition,
         work::{

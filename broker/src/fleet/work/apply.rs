@@ -21,6 +21,7 @@ use crate::fleet::{
         checks::{Confirmed, check_applied_works},
         evacuation::{lost_clusters, remember_losses},
     },
+    due::rollouts::advance_rollouts,
     model::{
         error::{Result, check_version},
         event::Event,
@@ -29,7 +30,6 @@ use crate::fleet::{
     },
     placement::place::place_work,
     records::{Key, Meta, Phase, Revision, Rollout, Work},
-    settle::rollouts::advance_rollouts,
 };
 
 pub(crate) fn apply_works(

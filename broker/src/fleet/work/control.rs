@@ -1,13 +1,13 @@
 //! Applies a user's command to a Work's rollout.
 
 use crate::fleet::{
+    due::rollouts::advance_rollout,
     model::{
         error::{DecisionError, Result, check_version},
         tx::Tx,
     },
     records::Key,
     rollout::commands::{RolloutCommand, decide_command},
-    settle::rollouts::advance_rollout,
 };
 
 pub(crate) fn control_rollout(

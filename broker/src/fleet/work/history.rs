@@ -42,7 +42,7 @@ struct RevisionChange<'a> {
     has_tombstones: bool,
     sequence: u64,
     /// Every cluster has cleaned up to here.
-    settled: u64,
+    pruned_through: u64,
 }
 
 /// The history once `draft` has replaced `old`, which may be a Work that is being deleted.
@@ -81,23 +81,25 @@ pub(crate) fn next_history(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Result
         keep_old: old.deletion.is_some_and(|deletion| deletion.keep_resources),
         has_tombstones: tx.state_counts(&draft.key).of(AssignmentState::Deleting) > 0,
         sequence: tx.sequence,
-        settled: settled_sequence(tx, old, draft),
+        pruned_through: least_pruned_through(tx, old, draft),
     };
     Ok(change.apply_to(&old.history))
 }
 
 /// The sequence up to which no cluster needs to hear of what has left the Work.
-fn settled_sequence(fleet: &Fleet, old: &Work, draft: &Draft) -> u64 {
-    let assigned = fleet.work_assignments(&draft.key).map(|(_, it)| it.settled);
-    let mut settled = assigned.min().unwrap_or(u64::MAX);
+fn least_pruned_through(fleet: &Fleet, old: &Work, draft: &Draft) -> u64 {
+    let assigned = fleet
+        .work_assignments(&draft.key)
+        .map(|(_, it)| it.pruned_through);
+    let mut pruned_through = assigned.min().unwrap_or(u64::MAX);
     // A rollout may still give a cluster the last good revision, or the one that it runs now.
     if draft.spec.rollout.is_some() {
         let last_good = old.revisions().rfind(|revision| revision.has_completed());
         if let Some(returning) = last_good.or(old.revisions().next()) {
-            settled = settled.min(returning.created.0);
+            pruned_through = pruned_through.min(returning.created.0);
         }
     }
-    settled
+    pruned_through
 }
 
 impl RevisionChange<'_> {
@@ -114,7 +116,7 @@ impl RevisionChange<'_> {
         let open_moves = history
             .moves
             .iter()
-            .filter(|it| it.sequence > self.settled && !has_returned(&it.object));
+            .filter(|it| it.sequence > self.pruned_through && !has_returned(&it.object));
         History {
             moves: open_moves.cloned().collect(),
             former_places: self.former_places(history),
@@ -127,7 +129,7 @@ impl RevisionChange<'_> {
         let open = history
             .former_places
             .iter()
-            .filter(|(_, since)| *since > self.settled);
+            .filter(|(_, since)| *since > self.pruned_through);
         let mut former: BTreeMap<_, _> = open.cloned().collect();
         for place in &history.places {
             former.insert(place.clone(), self.sequence);
@@ -139,7 +141,7 @@ impl RevisionChange<'_> {
     /// The departures that a policy or a rule has decided.
     fn chosen_departures<'a>(&'a self, history: &'a History) -> impl Iterator<Item = Departure> {
         let earlier = history
-            .departures_since(self.settled)
+            .departures_since(self.pruned_through)
             .filter(|departure| departure.mark.is_none())
             .filter_map(|it| self.departure(&it.object, Some(it.choice), it.sequence));
         let new = self.old.objects.iter().filter_map(|object| {
@@ -153,7 +155,7 @@ impl RevisionChange<'_> {
     /// tombstone was sent under it.
     fn marked_departures<'a>(&'a self, history: &'a History) -> impl Iterator<Item = Departure> {
         let earlier = history
-            .departures_since(self.settled)
+            .departures_since(self.pruned_through)
             .filter(|departure| departure.mark.is_some())
             .filter(|departure| self.has_tombstones || self.drops(&departure.object));
         let new = self.marked.iter().filter_map(|marked| {

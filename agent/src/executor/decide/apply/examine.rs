@@ -24,7 +24,7 @@ use crate::{
         },
         object::{
             fields::{Manager, Managers, parse_pointer, pointer},
-            finding::Finding,
+            finding::{Finding, JOB_SUSPENDED, NO_STATUS, NOT_BOUND},
             kinds::runs_to_completion,
             live::Live,
             managers::{is_catch_all, is_manual_tool_or_installer},
@@ -33,9 +33,6 @@ use crate::{
     },
     member::Resource,
 };
-
-/// The reason of a Job that is Healthy without having run.
-pub(crate) const JOB_SUSPENDED: &str = "JobSuspended";
 
 /// All that is kept of a comparison, until the object or the target changes.
 #[derive(Clone)]
@@ -87,7 +84,7 @@ pub(crate) fn examine(
     let (health, replicas) = health::assess(
         &target.id,
         &object,
-        resource.has_status,
+        resource.has_status_subresource,
         target.settings.health.as_deref(),
     );
     let health = as_intended(target, &object, health);
@@ -192,7 +189,7 @@ fn may_wait_by_design(health: &Finding, object: &Value) -> bool {
     let has_consumer =
         object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string();
     let has_volume = object["spec"]["volumeName"].is_string();
-    health.reason == "NoStatus" || health.reason == "NotBound" && !has_consumer && !has_volume
+    health.reason == NO_STATUS || health.reason == NOT_BOUND && !has_consumer && !has_volume
 }
 
 /// A warning for each person's tool that has added keys to a ConfigMap or a Secret.

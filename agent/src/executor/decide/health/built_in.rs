@@ -8,7 +8,7 @@ use super::{
     pods::pod_problem,
     status::{condition, condition_is, explanation, failed, number, progressing, text},
 };
-use crate::executor::decide::object::finding::Finding;
+use crate::executor::decide::object::finding::{Finding, JOB_SUSPENDED, NOT_BOUND};
 
 pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) -> Finding {
     let spec = &object["spec"];
@@ -39,7 +39,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) 
         }
         ("", "PersistentVolumeClaim") => unless(
             status["phase"] == "Bound",
-            "NotBound",
+            NOT_BOUND,
             "it is not yet bound to a volume",
         ),
         ("", "Service") => unless(
@@ -167,7 +167,7 @@ fn job(object: &Value) -> Finding {
         (Some(_), _) => Finding::HEALTHY,
         (_, Some(failure)) => failed(explanation(failure, "JobFailed")),
         _ if object["spec"]["suspend"] == true => {
-            Finding::new(ObjectState::Healthy, "JobSuspended", "it is suspended")
+            Finding::new(ObjectState::Healthy, JOB_SUSPENDED, "it is suspended")
         }
         _ => Finding::progressing("Running", "it has not finished"),
     }

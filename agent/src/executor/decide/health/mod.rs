@@ -24,7 +24,7 @@ use super::object::{finding::Finding, kinds::is_built_in};
 pub(crate) fn assess(
     id: &ObjectId,
     object: &Value,
-    has_status: bool,
+    has_status_subresource: bool,
     check: Option<&HealthCheck>,
 ) -> (Finding, Option<Replicas>) {
     let replicas = built_in::replicas(id, object);
@@ -36,7 +36,7 @@ pub(crate) fn assess(
     let by_kind = || {
         if is_custom(&id.group) {
             // A suspended one waits by design, although its controller may never look at it.
-            custom::assess(id, object, has_status)
+            custom::assess(id, object, has_status_subresource)
         } else if is_old {
             not_observed()
         } else {

@@ -12,6 +12,11 @@ use crate::member::ApiError;
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
+// The reasons that `health` gives and later decisions depend on.
+pub(crate) const JOB_SUSPENDED: &str = "JobSuspended";
+pub(crate) const NO_STATUS: &str = "NoStatus";
+pub(crate) const NOT_BOUND: &str = "NotBound";
+
 /// One object's state, with the reason and the message that its status shows.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Finding {

@@ -22,8 +22,8 @@ const OBSERVED_GENERATIONS: &[&str] = &[
     "lastReconciledGeneration",
 ];
 
-pub(super) fn assess(id: &ObjectId, object: &Value, has_status: bool) -> Finding {
-    let finding = by_status(&Subject::new(id, object), has_status);
+pub(super) fn assess(id: &ObjectId, object: &Value, has_status_subresource: bool) -> Finding {
+    let finding = by_status(&Subject::new(id, object), has_status_subresource);
     if finding.state == ObjectState::Failed {
         return finding;
     }
@@ -61,7 +61,7 @@ fn paused(switch: &Switch, finding: &Finding) -> Finding {
     )
 }
 
-fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
+fn by_status(subject: &Subject<'_>, has_status_subresource: bool) -> Finding {
     let Subject { id, object, .. } = *subject;
     let status = &object["status"];
     let need = operators::status_need(subject);
@@ -78,7 +78,8 @@ fn by_status(subject: &Subject<'_>, has_status: bool) -> Finding {
         None
     };
     // Some controllers write a status without a subresource for it.
-    let expects_status = has_status || subject.runs_once() || need == Some(StatusNeed::Required);
+    let expects_status =
+        has_status_subresource || subject.runs_once() || need == Some(StatusNeed::Required);
     match finding {
         Some(finding) => finding,
         None if need == Some(StatusNeed::Optional) => Finding::HEALTHY,

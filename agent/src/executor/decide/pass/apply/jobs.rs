@@ -4,11 +4,11 @@ use towline_common::model::states::ObjectState;
 
 use super::Applier;
 use crate::executor::decide::{
-    apply::{
-        examine::{JOB_SUSPENDED, examine},
-        manifest::Scaling,
+    apply::{examine::examine, manifest::Scaling},
+    object::{
+        finding::{Finding, JOB_SUSPENDED},
+        live::Live,
     },
-    object::{finding::Finding, live::Live},
     pass::snapshot::View,
     plan::{
         Target,

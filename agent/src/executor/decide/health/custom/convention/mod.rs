@@ -16,7 +16,10 @@ use self::{
     fields::{fields_of, is_main},
     words::{Lifecycle, Words},
 };
-use crate::executor::decide::{health::status::generation, object::finding::Finding};
+use crate::executor::decide::{
+    health::status::generation,
+    object::finding::{Finding, NO_STATUS},
+};
 
 /// What one piece of a status says of the object's health.
 enum Signal {
@@ -135,7 +138,7 @@ pub(super) fn no_status(id: &ObjectId) -> Finding {
     let message = format!(
         "no controller has written its status yet; if none will, add to the Work's rules: {rule}"
     );
-    Finding::progressing("NoStatus", message)
+    Finding::progressing(NO_STATUS, message)
 }
 
 pub(super) fn unknown_status(id: &ObjectId, status: &Value) -> Finding {
