@@ -145,7 +145,7 @@ async fn upload(
 ) -> Result<Infallible, SyncError> {
     let mut catalogs = context.catalog.subscribe();
     let mut offers = context.offer.subscribe();
-    // The context holds both senders, so no wait on them can fail.
+    // The context holds the sender, so this cannot fail.
     drop(catalogs.wait_for(|catalog| catalog.awaited.is_some()).await);
     let mut batch = held_messages(&catalogs.borrow());
     loop {
@@ -165,6 +165,7 @@ async fn upload(
             // What changes meanwhile goes in one batch.
             accepted.notified().await;
         }
+        // The context holds the sender, so this cannot fail.
         drop(offers.changed().await);
     }
 }

@@ -34,7 +34,9 @@ string_enum! {
 
 string_enum! {
     /// What an apply did, in the words of kubectl.
-    pub enum ApplyOutcome { Created = "created", Configured = "configured", Unchanged = "unchanged" }
+    pub enum ApplyOutcome {
+        Created = "created", Configured = "configured", Unchanged = "unchanged"
+    }
 }
 
 string_enum! {

@@ -34,7 +34,8 @@ struct Definition {
 
 impl ExpectedWaits {
     /// What stands in place of the object's health, if it waits by design. `agent` has the agent's
-    /// own rights.
+    /// own rights. Any object but a PersistentVolumeClaim is taken for a custom resource that lacks
+    /// a status, as `examine::may_wait_by_design` picks no other.
     pub(crate) async fn find(
         &self,
         agent: &Member,

@@ -97,8 +97,8 @@ pub(crate) fn health_rules_for(
     rules.into_iter().cloned().collect()
 }
 
-/// A cluster that is behind, or has gone back, still has the kinds that revisions after `pruned_through`
-/// dropped.
+/// A cluster that is behind, or has gone back, still has the kinds that revisions after
+/// `pruned_through` dropped.
 fn relevant<'a>(rules: &'a [HealthRule], work: &Work, pruned_through: u64) -> Vec<&'a HealthRule> {
     fn group_and_kind(place: &Place) -> (&str, &str) {
         (split_api_version(&place.api_version).0, &place.kind)

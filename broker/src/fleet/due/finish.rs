@@ -8,8 +8,8 @@ use crate::fleet::{
     status::work::latest_has_completed,
 };
 
-/// Returns the next fleet, and what to store and announce. `format_message` turns a message and its hint into
-/// the text of an event.
+/// Returns the next fleet, and what to store and announce. `format_message` turns a message and its
+/// hint into the text of an event.
 pub(crate) fn finish_tx(mut tx: Tx, format_message: fn(Message) -> String) -> (Fleet, Changes) {
     advance_rollouts(&mut tx);
     review_retained(&mut tx);

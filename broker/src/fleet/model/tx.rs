@@ -202,6 +202,7 @@ impl Tx {
             })
     }
 
+    /// Leaves `meta.version` as it is. Panics if there is no such Work.
     pub(in crate::fleet) fn edit_work(&mut self, key: &Key, edit: impl FnOnce(&mut Work)) {
         let mut work = Work::clone(&self.works[key]);
         edit(&mut work);

@@ -1,7 +1,14 @@
 //! Whether a placement allows one cluster, and why not.
 //!
-//! A new rule is a variant of [`FilterReason`] and a check in [`filter_reason`]. The compiler then
-//! asks for its wording in `explain`.
+//! To add a rule:
+//!
+//! 1. Add a variant of [`FilterReason`] and a check in [`filter_reason`]. The compiler then asks
+//!    for its wording in `explain`.
+//! 2. If it reads a fact, get that through [`Fleet::agent`], and make
+//!    `session::report::record_update` place the cluster again when the fact changes. Of the
+//!    facts, only claims cause that.
+//! 3. List its reason at `Choice.reason` in `work.proto`, and in `docs/placement.md`.
+//! 4. Show its field in the CLI's `view::placement`, and in the dashboard's `format.js`.
 
 use std::sync::Arc;
 
@@ -32,7 +39,8 @@ pub(crate) fn filter_reason<'a>(
     cluster: &'a Cluster,
 ) -> Option<FilterReason<'a>> {
     let placement = work.placement();
-    // A retained copy still runs, so a move that is taken back finds the Work there.
+    // A rule that asks this only keeps a Work from arriving; any other also removes the Work. A
+    // retained copy still runs, so a move that is taken back finds the Work there.
     let is_arriving = || {
         let assignment = fleet.assignment(work_key, &cluster_key.name);
         assignment.is_none_or(|assignment| assignment.has_tombstone())

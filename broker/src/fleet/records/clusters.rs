@@ -36,6 +36,7 @@ pub(crate) struct Cluster {
     /// Its tombstones are being waited for.
     #[serde(rename = "removing")]
     pub(crate) removing: bool,
+    /// Blank in a guest's record. `Fleet::agent` reads the owner's in its place.
     #[serde(rename = "link")]
     pub(crate) agent: AgentStatus,
     #[serde(rename = "settings", default, skip_serializing_if = "is_default")]
@@ -46,7 +47,8 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// Silence changes nothing here: a cluster that is away stays a target.
+    /// It has joined or been accepted as a share, and is not being removed. Taints and silence
+    /// change nothing here.
     pub(crate) fn is_active_member(&self) -> bool {
         !self.removing
             && (self.member.is_some() || self.share.as_ref().is_some_and(|share| share.accepted))
@@ -59,7 +61,7 @@ impl Cluster {
     }
 }
 
-/// What operators say of a cluster, beside its labels and secrets.
+/// What users say of a cluster, beside its labels and secrets.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClusterSettings {
     #[serde(rename = "taints")]
@@ -185,7 +187,7 @@ pub(crate) struct AgentStatus {
     pub(crate) cannot_write: bool,
     #[serde(rename = "facts")]
     pub(crate) facts: Option<Encoded<ClusterFacts>>,
-    /// Those of `facts`, at hand for placement.
+    /// The claims in `facts`, decoded for placement.
     #[serde(rename = "claims", default, skip_serializing_if = "is_default")]
     pub(crate) claims: Arc<Labels>,
     /// The id of the broker that has the latest session. Empty unless the store is shared.

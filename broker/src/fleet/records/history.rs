@@ -33,7 +33,8 @@ impl History {
             .map(|(place, _)| place)
     }
 
-    /// Those that a cluster which has cleaned up to the sequence `pruned_through` has yet to act on.
+    /// Those that a cluster which has cleaned up to the sequence `pruned_through` has yet to act
+    /// on.
     pub(crate) fn departures_since(&self, pruned_through: u64) -> impl Iterator<Item = &Departure> {
         self.departures
             .iter()

@@ -8,7 +8,8 @@ use towline_common::model::{clock::Time, names::Labels};
 pub(crate) struct Meta {
     #[serde(rename = "uid")]
     pub(crate) uid: String,
-    /// The sequence of the last change that a user made.
+    /// The sequence of the last edit, with which a request's `expected_version` is compared. An
+    /// agent's report leaves it as it is, and so does a command to a rollout, such as a pause.
     #[serde(rename = "version")]
     pub(crate) version: u64,
     #[serde(rename = "created")]

@@ -1,6 +1,7 @@
 //! What is stored. The serde names are the store's format: every field and variant states its own,
 //! and `golden` pins them. A new field needs a default. It also raises the format, as a broker
-//! drops the fields that it does not know.
+//! drops the fields that it does not know. So does a new field of `WorkSpec`, which is decoded and
+//! encoded again. `docs/storage.md` says how to raise the format.
 
 mod assignments;
 mod auth;

@@ -69,7 +69,8 @@ pub(crate) struct WorkUpdate {
     pub(crate) removed: bool,
 }
 
-/// Writes only what differs, so an agent that repeats itself does not touch the store.
+/// Records what an agent says, and places its cluster again if a fact that placement reads has
+/// changed. Writes only what differs, so an agent that repeats itself does not touch the store.
 pub(crate) fn record_update(
     tx: &mut Tx,
     identity: &Identity,

@@ -218,7 +218,7 @@ impl RemovalTerms {
     }
 }
 
-/// The entry whose id [`is_same_object`] `live`. An empty namespace sorts first, so it is the next one.
+/// The entry for `live`, by [`is_same_object`]. An empty namespace sorts first, so it is the next one.
 fn find_declared<'a, T>(by_declared: &'a BTreeMap<ObjectId, T>, live: &ObjectId) -> Option<&'a T> {
     let (declared, entry) = by_declared.range(live..).next()?;
     is_same_object(declared, live).then_some(entry)

@@ -185,6 +185,7 @@ fn as_intended(target: &Target, object: &Value, health: Finding) -> Finding {
     health
 }
 
+/// Whether to ask `client::expected_waits`, which must have a case for each reason here.
 fn may_wait_by_design(health: &Finding, object: &Value) -> bool {
     let has_consumer =
         object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_string();

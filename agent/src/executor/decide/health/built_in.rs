@@ -1,4 +1,10 @@
 //! The health of Kubernetes' own kinds. A new one gets an arm in [`assess`].
+//!
+//! `apply::examine` and `pass::apply::health` may then correct the finding. A kind that can wait by
+//! design, as a PersistentVolumeClaim does for its first pod, also needs a reason of its own in
+//! `examine::may_wait_by_design` and a case in `client::expected_waits`.
+//!
+//! The tests are end to end, such as `tests/tests/e2e/parity/waiting.rs`.
 
 use serde_json::Value;
 use towline_common::model::{manifest::ObjectId, states::ObjectState};

@@ -21,6 +21,8 @@ use towline_proto::v1::Replicas;
 use self::status::{is_behind, not_observed};
 use super::object::{finding::Finding, kinds::is_built_in};
 
+/// What the live object alone says of its health, by `check` or else by its kind. `apply::examine`
+/// and `pass::apply::health` may correct it.
 pub(crate) fn assess(
     id: &ObjectId,
     object: &Value,

@@ -13,8 +13,12 @@ use crate::member::ApiError;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 // The reasons that `health` gives and later decisions depend on.
+
+/// Of a Job that is Healthy without having run.
 pub(crate) const JOB_SUSPENDED: &str = "JobSuspended";
+/// Of a custom resource whose controller has written nothing.
 pub(crate) const NO_STATUS: &str = "NoStatus";
+/// Of a PersistentVolumeClaim that has no volume.
 pub(crate) const NOT_BOUND: &str = "NotBound";
 
 /// One object's state, with the reason and the message that its status shows.

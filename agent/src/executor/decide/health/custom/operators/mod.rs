@@ -3,6 +3,10 @@
 //!
 //! The files are read when the first custom resource is judged, and an expression is compiled when
 //! its kind first is.
+//!
+//! To add an operator, write a [`Rule`] in a file under `rules/` that [`FILES`] lists. In
+//! `examples.yaml`, give it a Healthy example, an unhealthy one, and one that each check decides.
+//! Then list it in `docs/health.md`.
 
 #[cfg(test)]
 pub(super) mod tests;
@@ -67,6 +71,7 @@ pub(super) enum StatusNeed {
 struct Check {
     when: Expression,
     then: CheckResult,
+    /// Needed unless the result is Healthy, which shows neither a reason nor a message.
     #[serde(default)]
     reason: String,
     #[serde(default)]
@@ -81,6 +86,7 @@ struct Check {
 enum CheckResult {
     Healthy,
     Progressing,
+    /// Counts as Progressing if the status may be from before the latest change.
     Failed,
 }
 
