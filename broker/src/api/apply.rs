@@ -96,7 +96,10 @@ impl Applier {
         };
         let mut drafts = self.bundles.run_blocking_if_large(cost, read).await??;
         mark_possible_moves(&mut drafts);
-        if let [draft] = &drafts[..] {
+        // A request for stored content has named its Work already.
+        if content == ContentSource::New
+            && let [draft] = &drafts[..]
+        {
             Span::current()
                 .record("workspace", &*draft.key.workspace)
                 .record("work", &*draft.key.name);
@@ -231,7 +234,7 @@ fn draft_one(
 ) -> Result<Draft, Status> {
     let metadata = work.metadata.unwrap_or_default();
     let key = Key {
-        workspace: caller.workspace(fleet, &metadata.workspace)?,
+        workspace: caller.resolve_workspace(fleet, &metadata.workspace)?,
         name: Name::subdomain(&metadata.name)
             .at("metadata.name")
             .map_err(&locate)?,

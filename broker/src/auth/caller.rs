@@ -77,7 +77,8 @@ impl Caller {
         Ok(workspace)
     }
 
-    fn resolve_workspace(&self, fleet: &Fleet, asked: &str) -> Result<Name, AuthError> {
+    /// [`Self::workspace`], for one of many items, which the request's span does not name.
+    pub(crate) fn resolve_workspace(&self, fleet: &Fleet, asked: &str) -> Result<Name, AuthError> {
         match &self.home {
             Some(home) if asked.is_empty() || asked == &**home => Ok(home.clone()),
             Some(home) => Err(AuthError::OtherWorkspace { home: home.clone() }),

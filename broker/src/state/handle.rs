@@ -31,7 +31,7 @@ pub(crate) struct Intent {
 }
 
 impl Intent {
-    fn is_by_user(&self) -> bool {
+    fn has_actor(&self) -> bool {
         !self.actor.is_empty()
     }
 }
@@ -188,7 +188,7 @@ fn decide_in<T>(
     if !intent.validate_only {
         let (mut fleet, changes) = finish_tx(tx, message_text);
         span.describe(&fleet, &changes);
-        if intent.is_by_user() {
+        if intent.has_actor() {
             span.pass_on(&mut fleet, &changes);
         }
         group.fleet = fleet;

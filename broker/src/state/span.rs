@@ -62,9 +62,15 @@ impl CommitSpan {
         }
     }
 
-    /// Stores the trace with each Work that the decision has changed, so that its renders and its
-    /// directives continue it, on whichever broker. A request without a trace ends the last one.
+    /// Stores the trace with each Work that a user's request is about, so that its renders and its
+    /// directives continue it, on whichever broker. A broker that exports nothing clears it.
     pub(super) fn pass_on(&self, fleet: &mut Fleet, changes: &Changes) {
+        // An edit of a cluster writes Works too, but must not take their rollouts' traces over.
+        let is_of_a_work =
+            |record| matches!(record, &RecordKey::Work(_) | &RecordKey::Assignment(_));
+        if !changes.records.iter().all(is_of_a_work) {
+            return;
+        }
         let traceparent: Option<Arc<str>> = trace_context::traceparent(&self.commit).map(Arc::from);
         for record in &changes.records {
             if let RecordKey::Work(key) = record

@@ -120,7 +120,13 @@ fn as_text(attributes: &[KeyValue]) -> BTreeMap<String, String> {
         };
         (attribute.key.clone(), text)
     };
-    attributes.iter().map(entry).collect()
+    let by_key: BTreeMap<_, _> = attributes.iter().map(entry).collect();
+    assert_eq!(
+        by_key.len(),
+        attributes.len(),
+        "OTLP wants each key once: {attributes:?}"
+    );
+    by_key
 }
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {

@@ -108,7 +108,7 @@ async fn an_apply_and_a_delete_are_followed_from_the_command_line_to_the_members
         assert!(has(&path[5], &[("object", &object)]), "{path:?}");
     }
 
-    let delete = fleet.cli(&["delete", "work", "shop", "--confirm"])?;
+    let delete = fleet.cli(&["delete", "work", "shop", "--yes"])?;
     delete.env(ENDPOINT, collector.endpoint()).ok().await?;
     let path = path_to(&collector, "remove", &[("work", "shop")]).await?;
     assert_eq!(path[0].name, "towline delete");
@@ -176,6 +176,28 @@ async fn a_render_is_in_the_trace_of_its_apply_and_no_span_holds_a_secret() -> R
         assert!(!collector.has_seen(value), "{value}");
         assert!(!collector.has_seen(&STANDARD.encode(value)), "{value}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_edit_of_a_cluster_leaves_a_work_in_the_trace_of_its_apply() -> Result<()> {
+    let (fleet, collector) = traced_fleet().await?;
+    fleet
+        .cli(&["label", "cluster", "eu-1", "env=prod"])?
+        .ok()
+        .await?;
+    let manifest = config_map(&fleet.namespace, "settings", "1");
+    let apply = fleet.cli(&["apply", "shop", "-f", "-", "-l", "env=prod", "--wait"])?;
+    apply
+        .env(ENDPOINT, collector.endpoint())
+        .stdin(manifest.to_string())
+        .ok()
+        .await?;
+
+    let unlabel = fleet.cli(&["label", "cluster", "eu-1", "env-", "--yes"])?;
+    unlabel.env(ENDPOINT, collector.endpoint()).ok().await?;
+    let path = path_to(&collector, "remove", &[("work", "shop")]).await?;
+    assert_eq!(path[0].name, "towline apply");
     Ok(())
 }
 

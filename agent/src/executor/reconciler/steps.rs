@@ -223,6 +223,7 @@ impl Reconciler {
                 .apply_to(&mut status);
         }
         let has_failed = status.state == AssignmentState::Failed
+            && !pass.is_transient
             && !self.requests.has_queued()
             && self.requests.running.is_empty();
         let is_carried_out = (is_healthy && is_pruned) || is_removed || has_failed;

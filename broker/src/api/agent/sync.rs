@@ -63,18 +63,25 @@ impl Drop for SessionGuard {
 }
 
 impl SyncWork {
-    #[tracing::instrument(
-        name = "session",
-        level = "debug",
-        parent = None,
-        skip_all,
-        fields(
-            workspace = &*certificate.identity.cluster.workspace,
-            cluster = &*certificate.identity.cluster.name,
+    pub(super) fn serve(
+        self: Arc<Self>,
+        certificate: Arc<AgentCertificate>,
+        inbound: Streaming<SyncWorkRequest>,
+        sink: Sink<SyncWorkResponse>,
+    ) -> impl Future<Output = Result<(), Status>> {
+        let cluster = &certificate.identity.cluster;
+        let span = tracing::debug_span!(
+            parent: None,
+            "session",
+            workspace = &*cluster.workspace,
+            cluster = &*cluster.name,
             reason = tracing::field::Empty,
-        )
-    )]
-    pub(super) async fn serve(
+        );
+        self.run_session(certificate, inbound, sink)
+            .instrument(span)
+    }
+
+    async fn run_session(
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
         mut inbound: Streaming<SyncWorkRequest>,

@@ -66,7 +66,7 @@ pub(crate) struct Work {
     #[serde(rename = "recent_losses")]
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) recent_losses: BTreeMap<Name, Time>,
-    /// The W3C trace context of the last request that changed it, if that was traced.
+    /// The W3C trace context of the last request about it that wrote it, if that was traced.
     #[serde(rename = "traceparent")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) traceparent: Option<Arc<str>>,
