@@ -202,6 +202,7 @@ impl ClusterService for ClusterApi {
         );
         reply(v1::LabelClusterResponse {
             cluster: changed.await?,
+            edited: None,
         })
     }
 
@@ -219,6 +220,7 @@ impl ClusterService for ClusterApi {
         );
         reply(v1::ConfigureClusterResponse {
             cluster: changed.await?,
+            edited: None,
         })
     }
 
@@ -233,6 +235,7 @@ impl ClusterService for ClusterApi {
         });
         reply(v1::TaintClusterResponse {
             cluster: changed.await?,
+            edited: None,
         })
     }
 

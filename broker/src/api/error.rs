@@ -59,7 +59,8 @@ impl From<&DecisionError> for ApiError {
             DecisionError::Workspace {
                 problem: WorkspaceProblem::Exists,
                 ..
-            } => Self::AlreadyExists(message),
+            }
+            | DecisionError::NotifierExists(_) => Self::AlreadyExists(message),
             DecisionError::Source {
                 problem: SourceProblem::RoleTooLow { .. },
                 ..
@@ -68,6 +69,7 @@ impl From<&DecisionError> for ApiError {
             | DecisionError::Source { .. }
             | DecisionError::OwnedBySource { .. }
             | DecisionError::Cluster { .. }
+            | DecisionError::Pin { .. }
             | DecisionError::Rollout { .. } => Self::Precondition(message),
             DecisionError::Join(error) => join_refused(error, message),
             DecisionError::Identity(IdentityError::Unrecorded { .. }) => Self::Denied(message),
@@ -88,6 +90,9 @@ fn not_found(missing: &NotFound, message: String) -> ApiError {
         NotFound::Work(key) => ("work", key.to_string()),
         NotFound::Source(key) => ("source", key.to_string()),
         NotFound::Credential(key) => ("credential", key.to_string()),
+        NotFound::Notifier(key) => ("notifier", key.to_string()),
+        NotFound::Freeze { scope } => ("freeze", scope.clone()),
+        NotFound::Pin { work, cluster } => ("pin", format!("{work}@{cluster}")),
         NotFound::Revision { work, number } => ("revision", format!("{work}/{number}")),
         NotFound::Token { .. } => ("token", String::new()),
         NotFound::Share { host, .. } => ("share", host.to_string()),
@@ -135,9 +140,12 @@ fn advice(error: &DecisionError) -> Option<String> {
             name,
             problem: SourceProblem::Suspended,
         } => Some(format!("; `towline source resume {name}` fetches it again")),
-        DecisionError::OwnedBySource { owner, .. } => Some(format!(
-            "; change it in that repository, or release it with \
-             `towline delete source {owner}`, which keeps its Works"
+        DecisionError::NotifierExists(_) => {
+            Some("; --replace changes them, and keeps its backlog".into())
+        }
+        DecisionError::OwnedBySource { work, owner } => Some(format!(
+            "; change it in that repository, stop its changes with `towline freeze --work {work}`, \
+             or release it with `towline delete source {owner}`, which keeps its Works"
         )),
         DecisionError::Join(error) => join_advice(error),
         DecisionError::Identity(IdentityError::Unrecorded { cluster }) => Some(format!(
@@ -154,6 +162,9 @@ fn listing_command(missing: &NotFound) -> String {
         NotFound::Work(_) => "towline get works".into(),
         NotFound::Source(_) => "towline get sources".into(),
         NotFound::Credential(_) => "towline credential list".into(),
+        NotFound::Notifier(_) => "towline notifier list".into(),
+        NotFound::Freeze { .. } => "towline get freezes".into(),
+        NotFound::Pin { cluster, .. } => format!("towline status --cluster {cluster}"),
         NotFound::Revision { work, .. } => format!("towline rollout history {}", work.name),
         NotFound::Token { .. } => "towline token list".into(),
         NotFound::Share { asked_as, .. } => format!("towline status --cluster {asked_as}"),

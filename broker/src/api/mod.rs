@@ -29,6 +29,7 @@ pub(crate) mod error;
 pub(crate) mod events;
 pub(crate) mod exports;
 pub(crate) mod folder;
+pub(crate) mod holds;
 mod paging;
 pub(crate) mod peer;
 pub(crate) mod preview;

@@ -10,7 +10,7 @@ use towline_proto::v1::{
     agent_service_server::AgentServiceServer, backup_service_server::BackupServiceServer,
     broker_service_server::BrokerServiceServer, cluster_service_server::ClusterServiceServer,
     credential_service_server::CredentialServiceServer, event_service_server::EventServiceServer,
-    export_service_server::ExportServiceServer,
+    export_service_server::ExportServiceServer, hold_service_server::HoldServiceServer,
     peer_errand_service_server::PeerErrandServiceServer,
     peer_export_service_server::PeerExportServiceServer,
     peer_tunnel_service_server::PeerTunnelServiceServer,
@@ -27,6 +27,7 @@ use super::{
     credentials::CredentialApi,
     events::EventApi,
     exports::ExportApi,
+    holds::HoldApi,
     peer::{PeerExportApi, PeerQueryApi, PeerTunnelApi},
     preview::PreviewApi,
     recovery::RecoveryApi,
@@ -54,6 +55,7 @@ pub(crate) struct Services {
     pub(crate) credentials: CredentialApi,
     pub(crate) events: EventApi,
     pub(crate) exports: ExportApi,
+    pub(crate) holds: HoldApi,
     pub(crate) peer_exports: PeerExportApi,
     pub(crate) peer_queries: PeerQueryApi,
     pub(crate) peer_tunnels: PeerTunnelApi,
@@ -91,6 +93,7 @@ impl Routing {
             .add_service(CredentialServiceServer::new(services.credentials))
             .add_service(EventServiceServer::new(services.events))
             .add_service(ExportServiceServer::new(services.exports))
+            .add_service(HoldServiceServer::new(services.holds))
             .add_service(PeerErrandServiceServer::new(services.peer_queries))
             .add_service(PeerExportServiceServer::new(services.peer_exports))
             .add_service(PeerTunnelServiceServer::new(services.peer_tunnels))

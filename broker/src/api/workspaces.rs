@@ -19,7 +19,7 @@ use crate::{
         assignment::health_rules::{old_agents_warning, set_health_rules},
         auth::{
             workspace_values::set_workspace_values,
-            workspaces::{create_workspace, delete_workspace},
+            workspaces::{create_workspace, delete_workspace, set_kept_revisions},
         },
     },
     state::State,
@@ -103,7 +103,13 @@ impl WorkspaceService for WorkspaceApi {
         let written =
             self.forecaster
                 .write_in(&workspaces, intent, request.confirm.into(), move |tx| {
+                    let kept_revisions = request.kept_revisions;
                     let mut outcome = set_workspace_values(tx, &name, request)?;
+                    if let Some(kept) = kept_revisions
+                        && set_kept_revisions(tx, &name, kept)? == ApplyOutcome::Configured
+                    {
+                        outcome = ApplyOutcome::Configured;
+                    }
                     if let Some(rules) = rules
                         && set_health_rules(tx, &name, rules)? == ApplyOutcome::Configured
                     {

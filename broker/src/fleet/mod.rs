@@ -10,6 +10,8 @@
 //! |--------------|-----------------------------------------------------------------------------|
 //! | `records`    | The stored types                                                            |
 //! | `model`      | `Fleet`, `Tx`, their indexes, events and errors                             |
+//! | `notifier`   | Notifiers, and how far each has got                                         |
+//! | `hold`       | The freezes, pins and closed windows that keep a change from a cluster      |
 //! | `assignment` | One Work on one cluster: its content, directive, tombstone and status       |
 //! | `rollout`    | When each cluster gets a new revision                                       |
 //! | `status`     | The states of Works and clusters                                            |
@@ -18,6 +20,8 @@
 //! | `due`        | Running whatever a transaction, or the passing of time, has made due        |
 //! | `brake`      | Holding back a destructive change until it is confirmed                     |
 //! | `work`       | Applying and deleting Works                                                 |
+//! | `freeze`     | Setting and lifting freezes                                                 |
+//! | `pin`        | Pinning a Work on a cluster to a revision                                   |
 //! | `cluster`    | Editing, sharing and deleting clusters                                      |
 //! | `source`     | Sources, their syncs, and the credentials that they fetch with              |
 //! | `folder`     | Applying Works, clusters and Sources together; owners, and pruning Works    |
@@ -31,7 +35,11 @@ pub(crate) mod brake;
 pub(crate) mod cluster;
 pub(crate) mod due;
 pub(crate) mod folder;
+pub(crate) mod freeze;
+pub(crate) mod hold;
 pub(crate) mod model;
+pub(crate) mod notifier;
+pub(crate) mod pin;
 pub(crate) mod placement;
 pub(crate) mod records;
 pub(crate) mod recovery;

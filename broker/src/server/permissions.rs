@@ -44,6 +44,7 @@ pub(super) fn required_for(path: &str) -> Option<Permission> {
         | ("ClusterService", "ListClusters" | "GetCluster" | "WatchClusters")
         | ("EventService", "ListEvents" | "WatchEvents")
         | ("ExportService", "ListServices")
+        | ("HoldService", "ListFreezes")
         | ("PreviewService", "RenderWork")
         | ("SourceService", "GetSource" | "ListSources")
         | ("WorkspaceService", "GetWorkspace")
@@ -54,6 +55,7 @@ pub(super) fn required_for(path: &str) -> Option<Permission> {
 
         ("ClusterService", "LabelCluster" | "ConfigureCluster" | "TaintCluster")
         | ("CredentialService", "ListCredentials")
+        | ("HoldService", "SetFreeze" | "Thaw" | "PinCluster" | "UnpinCluster")
         | ("PreviewService", "DiffWorks")
         | ("SourceService", "ApplySource" | "DeleteSource")
         | ("SourceService", "SyncSource" | "SuspendSource" | "ResumeSource")

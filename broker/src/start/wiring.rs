@@ -27,6 +27,7 @@ use crate::{
         credentials::CredentialApi,
         events::EventApi,
         exports::ExportApi,
+        holds::HoldApi,
         peer::{PeerExportApi, PeerQueryApi, PeerTunnelApi},
         preview::PreviewApi,
         proxy::{Audit, Proxy},
@@ -218,6 +219,10 @@ impl Parts {
                 state: self.state.clone(),
                 sessions: self.sessions.clone(),
                 stop: self.stop.clone(),
+            },
+            holds: HoldApi {
+                state: self.state.clone(),
+                bundles: self.bundles.clone(),
             },
             credentials: CredentialApi {
                 state: self.state.clone(),

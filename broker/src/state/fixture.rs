@@ -178,6 +178,7 @@ impl Fixture {
     /// Stores a session of an agent that holds nothing, and returns its number.
     pub(crate) async fn connect(&self, identity: &Identity, broker: &str) -> u64 {
         let hello = Hello {
+            freezes: Vec::new(),
             broker: broker.into(),
             member_uid: identity.cluster.name.to_string(),
             agent_version: String::new(),

@@ -137,6 +137,8 @@ pub(crate) enum RecordError {
     Name(#[from] NameError),
     #[error("the key is not WORK@CLUSTER")]
     AssignmentKey,
+    #[error("its key is not CLUSTER@SCOPE")]
+    FreezeKey,
 }
 
 /// Shows the server's message without its detail, which may quote a row.

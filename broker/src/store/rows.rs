@@ -18,7 +18,7 @@ use super::{
 };
 use crate::fleet::{
     Fleet, Record, RecordKey,
-    records::{AssignmentKey, Key},
+    records::{AssignmentKey, FreezeKey, Key},
 };
 
 string_enum! {
@@ -31,6 +31,8 @@ string_enum! {
         WorkspaceSecrets = "workspace_secrets",
         Credential = "credential",
         Source = "source",
+        Notifier = "notifier",
+        Freeze = "freeze",
         Token = "token",
         Revocation = "revocation",
         Cluster = "cluster",
@@ -42,7 +44,7 @@ string_enum! {
 
 impl Kind {
     /// They hold the CA's key, the salt without which no digest can be checked against a guess,
-    /// secret variables, what is fetched with, and the secrets of webhooks.
+    /// secret variables, what is fetched with, and the secrets and URLs of webhooks.
     fn is_secret(self) -> bool {
         matches!(
             self,
@@ -52,6 +54,7 @@ impl Kind {
                 | Self::WorkspaceSecrets
                 | Self::Credential
                 | Self::Source
+                | Self::Notifier
         )
     }
 }
@@ -115,6 +118,14 @@ pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<
             let record = fleet.sources.get(key);
             new_row(Kind::Source, &key.workspace, &*key.name, record, cipher)
         }
+        RecordKey::Notifier(key) => {
+            let record = fleet.notifiers.get(key);
+            new_row(Kind::Notifier, &key.workspace, &*key.name, record, cipher)
+        }
+        RecordKey::Freeze(key) => {
+            let record = fleet.freezes.get(key);
+            new_row(Kind::Freeze, &key.workspace, key.name(), record, cipher)
+        }
         RecordKey::Cluster(key) => {
             let record = fleet.clusters.get(key);
             new_row(Kind::Cluster, &key.workspace, &*key.name, record, cipher)
@@ -174,6 +185,11 @@ fn parse_record(kind: Kind, row: &Row) -> Result<Record, RecordError> {
         }
         Kind::Credential => Record::Credential(key(Name::subdomain(&row.key)?)?, parse_value(row)?),
         Kind::Source => Record::Source(key(Name::subdomain(&row.key)?)?, parse_value(row)?),
+        Kind::Notifier => Record::Notifier(key(Name::subdomain(&row.key)?)?, parse_value(row)?),
+        Kind::Freeze => {
+            let key = FreezeKey::parse(Name::label(&row.workspace)?, &row.key);
+            Record::Freeze(key.ok_or(RecordError::FreezeKey)?, parse_value(row)?)
+        }
         Kind::Cluster => Record::Cluster(key(Name::cluster(&row.key)?)?, parse_value(row)?),
         Kind::Secrets => Record::Secrets(key(Name::cluster(&row.key)?)?, parse_value(row)?),
         Kind::Work => Record::Work(key(Name::subdomain(&row.key)?)?, parse_value(row)?),

@@ -3,14 +3,17 @@
 use std::{convert::Infallible, time::Duration};
 
 use tokio::time::sleep;
-use towline_common::runtime::server::Monitor;
+use towline_common::{model::clock::Time, runtime::server::Monitor};
 
 use super::lease::Lease;
 use crate::{
     agents::sessions::SessionLimit,
     fleet::{
         auth::tokens::remove_expired_tokens,
-        due::timers::{due_works, run_due},
+        due::{
+            holds::{end_due_holds, has_due_holds},
+            timers::{due_works, run_due},
+        },
     },
     state::{STORE_BLOCKER, State},
 };
@@ -19,7 +22,7 @@ const DEADLINE_INTERVAL: Duration = Duration::from_millis(500);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
 
-/// On the leader: ends soaks, enforces deadlines, and fails over.
+/// On the leader: ends soaks and holds, enforces deadlines, and fails over.
 pub(crate) async fn fire_deadlines(state: &State, lease: &Lease) -> Infallible {
     loop {
         sleep(DEADLINE_INTERVAL).await;
@@ -29,9 +32,13 @@ pub(crate) async fn fire_deadlines(state: &State, lease: &Lease) -> Infallible {
             continue;
         }
         let due = due_works(&fleet, &stopwatch);
+        let holds_end = has_due_holds(&fleet, Time::now());
         drop(fleet);
+        // The writer logs a failure, and what is due stays so.
+        if holds_end {
+            drop(state.write_as_broker(end_due_holds).await);
+        }
         if !due.is_empty() {
-            // The writer logs a failure, and what is due stays so.
             drop(state.write_as_broker(move |tx| run_due(tx, &due)).await);
         }
     }

@@ -136,6 +136,7 @@ impl Set {
             .map(towline_documents::health_rules::read)
             .transpose()?;
         let request = v1::ConfigureWorkspaceRequest {
+            kept_revisions: None,
             name: client.workspace(),
             validate_only: self.dry_run,
             health_rules: rules.map(|rules| v1::HealthRuleList { rules }),

@@ -9,12 +9,14 @@ string_enum! {
 
 string_enum! {
     /// The state of a Work, over all its clusters.
-    pub enum WorkState { Deleting, Failed, Pending, Progressing, Unknown, Healthy }
+    pub enum WorkState { Deleting, Failed, Degraded, Pending, Progressing, Unknown, Healthy }
 }
 
 string_enum! {
     /// The state of one Work on one cluster.
-    pub enum AssignmentState { Pending, Progressing, Healthy, Failed, Diverged, Deleting, Unknown }
+    pub enum AssignmentState {
+        Pending, Progressing, Healthy, Failed, Degraded, Diverged, Deleting, Unknown
+    }
 }
 
 string_enum! {
@@ -45,6 +47,9 @@ string_enum! {
         Work = "work.v1",
         SafeChange = "work.v2",
         Chart = "chart.v1",
+        Hold = "hold.v1",
+        Check = "check.v1",
+        Images = "images.v1",
         Status = "status.v1",
         Query = "errand.v1",
         Tunnel = "tunnel.v1",
@@ -86,6 +91,21 @@ string_enum! {
     pub enum TaintEffect { NoSchedule, NoExecute }
 }
 
+string_enum! {
+    /// What keeps changes from a cluster.
+    pub enum HoldKind { Freeze, Pin, Window }
+}
+
+string_enum! {
+    /// Whether a Work waits for its clusters' windows.
+    pub enum WindowPolicy { Obey, Ignore }
+}
+
+string_enum! {
+    /// What a stage's check last found on one cluster.
+    pub enum CheckState { Pending, Passed, Breached, NoData, Error }
+}
+
 /// The key of the `NoSchedule` taint that a cordon is.
 pub const CORDON: &str = "towline.dev/cordoned";
 
@@ -115,3 +135,5 @@ pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
 pub const AGENT_CANNOT_WRITE: &str = "AgentCannotWrite";
 /// The reason of the event that an agent has carried out a tombstone.
 pub const WORK_REMOVED: &str = "WorkRemoved";
+/// The reason of an assignment from which a hold keeps a change.
+pub const HELD: &str = "Held";

@@ -122,7 +122,19 @@ impl FakeAgent {
 
     /// Opens a session, after which the cluster is Ready. It sends no heartbeats.
     pub async fn connect(&self, held: Vec<v1::HeldWork>) -> Result<Session> {
-        let capabilities = vec!["work.v1".into(), "work.v2".into(), "status.v1".into()];
+        self.connect_with(held, &[]).await
+    }
+
+    /// The same, for an agent that can do more than apply Works and report on them.
+    pub async fn connect_with(
+        &self,
+        held: Vec<v1::HeldWork>,
+        more_capabilities: &[&str],
+    ) -> Result<Session> {
+        let capabilities = ["work.v1", "work.v2", "status.v1"]
+            .iter()
+            .chain(more_capabilities);
+        let capabilities = capabilities.map(|name| name.to_string()).collect();
         let hello = v1::Hello {
             agent_version: "puppet".into(),
             member_uid: self.member_uid.clone(),
@@ -133,6 +145,7 @@ impl FakeAgent {
             hello: Some(hello),
             held,
             held_complete: true,
+            freezes: Vec::new(),
         })?;
         let mut directives = self.client.agents().sync_work(outbound).await?.into_inner();
         let number = next(&mut directives)

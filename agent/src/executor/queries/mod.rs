@@ -48,7 +48,7 @@ impl Executor {
             Some(Errand::Surrender(query)) => self.held_work(&query),
             Some(Errand::Lookup(query)) => Ok(lookup::run(&self.context.secrets, &query).await?),
             Some(Errand::InstallCheck(query)) => Ok(install_check::run(self, &query).await?),
-            None => Err(QueryError::Unknown),
+            Some(Errand::ImageQuery(_)) | None => Err(QueryError::Unknown),
         }
     }
 

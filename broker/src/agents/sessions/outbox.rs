@@ -8,16 +8,20 @@ use std::{
 
 use prost::Message;
 use tokio::time::Instant;
-use towline_common::{model::bundle::Digest, runtime::trace_context};
-use towline_proto::v1::{Chunk, Directive, SyncWorkResponse};
+use towline_common::{
+    model::{bundle::Digest, clock::Time},
+    runtime::trace_context,
+};
+use towline_proto::v1::{Chunk, Directive, FreezeOrders, SyncWorkResponse};
 
 use super::session::PendingDirectives;
 use crate::{
     fleet::{
         Fleet,
-        assignment::directive::directive,
+        assignment::{directive::directive, withheld_directive::add_start_terms},
         records::{AssignmentKey, Desired, Key},
         recovery::compare::HeldWork,
+        session::freeze_orders::freeze_orders,
     },
     metrics::Metrics,
     store::bundles::{Bundles, SharedBundle},
@@ -31,6 +35,12 @@ const UNREADABLE_RETRY_DELAY: Duration = Duration::from_secs(5);
 pub(crate) struct Outbox {
     /// Everything up to here is covered by what was queued at the start.
     started_at: u64,
+    /// The owner's record of the cluster.
+    host: Option<Key>,
+    /// The sequences of the freezes that the agent was last told of.
+    known_freezes: Vec<u64>,
+    /// Set while it has yet to be told.
+    freezes: Option<FreezeOrders>,
     /// By Work: the bundle that the agent has, or is being sent.
     bundles: HashMap<Key, Digest>,
     directives: VecDeque<Directive>,
@@ -71,9 +81,12 @@ impl Outbox {
     pub(crate) fn new(fleet: &Fleet, cluster: &Key, held: &HashMap<Key, HeldWork>) -> Self {
         let mut outbox = Self {
             started_at: fleet.sequence,
+            host: Some(cluster.clone()),
+            freezes: Some(FreezeOrders::default()),
             batch_open: true,
             ..Self::default()
         };
+        outbox.queue_freezes(fleet);
         for (work, held) in held {
             if let Some(digest) = held.digest {
                 outbox.bundles.insert(work.clone(), digest);
@@ -99,8 +112,21 @@ impl Outbox {
         if pending.fleet.sequence <= self.started_at {
             return;
         }
+        self.queue_freezes(&pending.fleet);
         for key in &pending.changed {
             self.queue(&pending.fleet, key);
+        }
+    }
+
+    fn queue_freezes(&mut self, fleet: &Fleet) {
+        let Some(host) = &self.host else {
+            return;
+        };
+        let orders = freeze_orders(fleet, host, Time::now());
+        let sequences: Vec<_> = orders.iter().map(|order| order.sequence).collect();
+        if sequences != self.known_freezes {
+            self.known_freezes = sequences;
+            self.freezes = Some(FreezeOrders { orders });
         }
     }
 
@@ -112,6 +138,7 @@ impl Outbox {
             self.set_state(&work, TransferState::Withdrawn);
             return;
         };
+        add_start_terms(fleet, key, &mut directive, Time::now());
         trace(fleet, key, &mut directive);
         self.directives.push_back(directive);
         self.batch_open = true;
@@ -162,7 +189,7 @@ impl Outbox {
 
     /// Resolves when there is something to send.
     pub(crate) async fn ready(&self) {
-        if self.batch_open || !self.turns.is_empty() {
+        if self.batch_open || self.freezes.is_some() || !self.turns.is_empty() {
             return;
         }
         match self.postponed.front() {
@@ -176,7 +203,10 @@ impl Outbox {
         bundles: &Bundles,
         metrics: &Metrics,
     ) -> SyncWorkResponse {
-        let mut message = SyncWorkResponse::default();
+        let mut message = SyncWorkResponse {
+            freezes: self.freezes.take(),
+            ..SyncWorkResponse::default()
+        };
         let mut room = MESSAGE_BYTES;
         while room > 0
             && let Some(directive) = self.directives.pop_front()

@@ -88,6 +88,9 @@ impl Sessions {
             }
         }
         let mut by_host = BTreeMap::<_, Vec<_>>::new();
+        for host in self.hosts_with_new_freezes(fleet, changes) {
+            by_host.entry(host).or_default();
+        }
         for key in &changes.directives {
             by_host
                 .entry(key.cluster.host())
@@ -99,6 +102,23 @@ impl Sessions {
                 session.add_directives(fleet, keys);
             }
         }
+    }
+
+    /// Some may have none, which their sessions find out.
+    fn hosts_with_new_freezes(&self, fleet: &Fleet, changes: &Changes) -> Vec<Key> {
+        let mut hosts = Vec::new();
+        for record in &changes.records {
+            match record {
+                RecordKey::Freeze(key) => match key.cluster() {
+                    Some(cluster) => hosts.push(cluster.host()),
+                    None => return self.open.iter().map(|it| it.key().clone()).collect(),
+                },
+                // Its labels may have taken it into a scope, or out of one.
+                RecordKey::Cluster(key) if !fleet.freezes.is_empty() => hosts.push(key.host()),
+                _ => {}
+            }
+        }
+        hosts
     }
 
     pub(crate) fn mark_end_unrecorded(&self, number: u64) {

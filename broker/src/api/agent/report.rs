@@ -12,7 +12,7 @@ use towline_common::{
         names::check_labels,
         states::{
             AGENT_CANNOT_WRITE,
-            AssignmentState::{Deleting, Progressing, Unknown},
+            AssignmentState::{Degraded, Deleting, Progressing, Unknown},
         },
         text::clip,
     },
@@ -208,9 +208,9 @@ fn read_work(report: WorkReport) -> Result<WorkUpdate, ReportError> {
         status.encoded_len(),
     )?;
     // A state from a later release is at least not green, and only the broker knows that a Work is
-    // leaving.
+    // leaving or has been Healthy.
     let state = match status.state.parse() {
-        Ok(Deleting) => Progressing,
+        Ok(Deleting | Degraded) => Progressing,
         Ok(state) => state,
         Err(_) => Unknown,
     };

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 use towline_common::{
-    model::{AtField, Invalid, names::check_label_value, text::clip},
+    model::{AtField, Invalid, clock::Time, names::check_label_value, text::clip},
     runtime::net::HEARTBEAT_TIMEOUT,
 };
 use towline_proto::v1::{self, SyncWorkRequest, SyncWorkResponse, Welcome};
@@ -20,7 +20,10 @@ use crate::{
         auth::{identity::is_unrecorded, joining::register_returning},
         records::Key,
         recovery::compare::HeldWork,
-        session::lifecycle::{Hello, close_session, open_session},
+        session::{
+            freeze_orders::read_freeze_orders,
+            lifecycle::{Hello, close_session, open_session},
+        },
     },
     metrics::Metrics,
     pki::AgentCertificate,
@@ -88,13 +91,13 @@ impl SyncWork {
         sink: Sink<SyncWorkResponse>,
     ) -> Result<(), Status> {
         let late = |_| Status::deadline_exceeded("the hello did not end in time");
-        let (hello, held) = timeout(HEARTBEAT_TIMEOUT, read_hello(&mut inbound))
+        let (hello, freezes, held) = timeout(HEARTBEAT_TIMEOUT, read_hello(&mut inbound))
             .await
             .map_err(late)??;
         let held = Arc::new(held);
         // In its own task, so that a session that was recorded is closed even if this stream is
         // dropped meanwhile.
-        let opening = self.clone().open(certificate, hello, held.clone());
+        let opening = self.clone().open(certificate, hello, freezes, held.clone());
         let opening = tokio::spawn(opening.in_current_span());
         let guard = opening.await.map_err(internal)??;
         let session = &guard.session;
@@ -125,6 +128,7 @@ impl SyncWork {
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
         hello: v1::Hello,
+        freezes: Vec<v1::FreezeOrder>,
         held: Arc<HashMap<Key, HeldWork>>,
     ) -> Result<SessionGuard, Status> {
         if let Err(error) = self.session_limit.check(&certificate.identity.cluster) {
@@ -153,6 +157,7 @@ impl SyncWork {
             agent_version: clip(&hello.agent_version, 64),
             capabilities: capabilities.collect(),
             certificate_expiry: certificate.expires,
+            freezes: read_freeze_orders(freezes, Time::now()),
         };
         let identity = certificate.identity.clone();
         let number = self
@@ -240,11 +245,12 @@ fn metric_label(reason: &Status) -> &'static str {
     }
 }
 
-/// Returns the hello, and what the agent holds of each Work.
+/// Returns the hello, the freezes that the agent obeys, and what it holds of each Work.
 async fn read_hello(
     inbound: &mut Streaming<SyncWorkRequest>,
-) -> Result<(v1::Hello, HashMap<Key, HeldWork>), Status> {
+) -> Result<(v1::Hello, Vec<v1::FreezeOrder>, HashMap<Key, HeldWork>), Status> {
     let mut hello = None;
+    let mut freezes = Vec::new();
     let mut held = HashMap::new();
     loop {
         let message = inbound
@@ -253,6 +259,7 @@ async fn read_hello(
             .ok_or_else(|| Status::cancelled("the stream ended inside the hello"))?;
         if hello.is_none() {
             hello = message.hello;
+            freezes = message.freezes;
         }
         for work in message.held {
             let key = Key::parse_work(&work.workspace, &work.name).at("work")?;
@@ -271,7 +278,7 @@ async fn read_hello(
         if message.held_complete {
             let hello =
                 hello.ok_or_else(|| Invalid::new("hello", "the first message must have one"))?;
-            return Ok((hello, held));
+            return Ok((hello, freezes, held));
         }
     }
 }

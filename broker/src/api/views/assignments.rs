@@ -1,17 +1,20 @@
 //! Assignments, and the choices that led to them, as the API shows them.
 
+use towline_common::model::{clock::Time, states::HELD};
 use towline_proto::v1::{self, AssignmentStatus};
 
+use super::holds::{held_by, hold_view};
 use crate::{
     fleet::{
         assignment::status::{explain_override, live_answer, shown_override},
+        hold::active::{Hold, holds_on_assignment},
         model::{
             assignment_state::{StatusOverride, state_of},
             fleet::Fleet,
             message::{Hint, Message},
         },
         placement::explain::explain_not_chosen,
-        records::{Assignment, AssignmentKey, Cluster, Divergence, Key, Work},
+        records::{Assignment, AssignmentKey, Cluster, Divergence, Key, WithheldChange, Work},
         retention::successors::describe_retention,
     },
     hints::message_text,
@@ -24,7 +27,20 @@ pub(crate) fn assignment_view(
 ) -> v1::Assignment {
     let work = fleet.works.get(&key.work_key());
     let mut status = status_view(fleet, key, assignment);
-    if assignment.retained {
+    let holds = holds_on_assignment(fleet, key, assignment, Time::now());
+    status.holds = holds.iter().map(hold_view).collect();
+    // A freeze of the whole Work stops its rollout before the turn comes at which it would be met.
+    let is_frozen = || {
+        let is_freeze = |hold: &Hold<'_>| matches!(hold, Hold::Freeze(_));
+        status.reason == "AwaitingTurn" && holds.iter().any(is_freeze)
+    };
+    if assignment.withheld_change() == Some(WithheldChange::Removal) {
+        status.reason = HELD.into();
+        status.message = format!("its removal is {}", held_by(&status.holds));
+    } else if status.reason == HELD || is_frozen() {
+        status.reason = HELD.into();
+        status.message = format!("{}; {}", held_by(&status.holds), status.message);
+    } else if assignment.retained {
         status.reason = "WaitingForSuccessor".into();
         status.message = describe_retention(fleet, key);
     } else if work.is_some_and(|work| work.revived) {
@@ -78,14 +94,23 @@ fn status_view(fleet: &Fleet, key: &AssignmentKey, assignment: &Assignment) -> A
         status.revision = 0;
         status.digest.clear();
     }
+    if let Some(breach) = &assignment.breach {
+        status.checks = breach.decode().checks;
+    }
+    let has_failed_trial = matches!(
+        cause,
+        StatusOverride::TimedOut | StatusOverride::CheckFailed
+    );
     let objects_are_current =
-        matches!(cause, StatusOverride::TimedOut | StatusOverride::AwaitsTurn)
-            && live_answer(assignment, connectivity).is_some();
+        (has_failed_trial || cause.is_a_wait()) && live_answer(assignment, connectivity).is_some();
     if !objects_are_current {
         // They were checked at another time or against another revision, and would read as green.
         status.objects = Vec::new();
         status.healthy_objects = 0;
         status.total_objects = 0;
+        if assignment.breach.is_none() {
+            status.checks = Vec::new();
+        }
     }
     status
 }

@@ -66,6 +66,7 @@ pub(crate) fn workspace_view(fleet: &Fleet, name: &Name, workspace: &Workspace) 
         }),
         clusters: owned.count() as u32,
         health_rules: workspace.health_rules.clone(),
+        kept_revisions: workspace.revisions_to_keep(),
         vars: workspace.vars.clone(),
         secret_names: secrets
             .into_iter()

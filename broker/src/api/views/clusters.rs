@@ -6,11 +6,12 @@ use towline_common::{
 };
 use towline_proto::v1;
 
-use super::metadata::metadata_view;
+use super::{holds::hold_view, metadata::metadata_view};
 use crate::{
     fleet::{
+        hold::active::holds_on_cluster,
         model::fleet::Fleet,
-        records::{AgentStatus, Cluster, ClusterSettings, Encoded, Key, Taint},
+        records::{AgentStatus, Cluster, ClusterSettings, Encoded, Key, Taint, Window},
         status::cluster::cluster_condition,
     },
     hints::message_text,
@@ -31,7 +32,9 @@ pub(crate) fn cluster_view(
     };
     let member = cluster.member_and_applicant().next();
     let secrets = fleet.secrets.get(key);
+    let holds = holds_on_cluster(fleet, key, Time::now());
     let status = v1::ClusterStatus {
+        holds: holds.iter().map(hold_view).collect(),
         last_seen_time: last_seen.map(Into::into),
         state: condition.state.to_string(),
         reason: condition.reason.into(),
@@ -85,7 +88,13 @@ fn settings_view(settings: &ClusterSettings) -> Option<v1::ClusterSpec> {
         value: taint.value.clone(),
         effect: taint.effect.to_string(),
     };
+    let window_view = |window: &Window| v1::Window {
+        cron: window.cron.clone(),
+        duration: window.duration.clone(),
+        time_zone: window.time_zone.clone(),
+    };
     Some(v1::ClusterSpec {
+        windows: settings.windows.iter().map(window_view).collect(),
         taints: settings.taints.iter().map(view).collect(),
         vars: settings.vars.clone(),
     })

@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 
-use towline_common::model::states::{AssignmentState, StageState};
+use towline_common::model::states::{AssignmentState, HELD, StageState, WorkState};
 use towline_proto::v1::{self, WorkSpec};
 
-use super::metadata::metadata_view;
+use super::{holds::work_hold_views, metadata::metadata_view};
 use crate::{
     fleet::{
         model::{assignment_state::StateCounts, fleet::Fleet, rollout_index::Category},
@@ -20,10 +20,25 @@ use crate::{
 pub(crate) fn work_view(fleet: &Fleet, key: &Key, work: &Work) -> v1::Work {
     let condition = work_condition(fleet, key, work);
     let snapshot = RolloutSnapshot::of(fleet, key, work);
+    let holds = work_hold_views(fleet, key);
+    let mut message = message_text(condition.message);
+    let waits = matches!(
+        condition.state,
+        WorkState::Progressing | WorkState::Deleting
+    );
+    if let Some(first) = holds.first().filter(|_| waits) {
+        let lead = if condition.reason == HELD {
+            ","
+        } else {
+            "; held"
+        };
+        message += &format!("{lead} by {}", first.message);
+    }
     let status = v1::WorkStatus {
+        holds,
         state: condition.state.to_string(),
         reason: condition.reason.into(),
-        message: message_text(condition.message),
+        message,
         revision: work.latest.number,
         digest: work.latest.digest.to_string(),
         objects: work.latest.objects,
@@ -61,6 +76,9 @@ fn counts_view(counts: StateCounts) -> v1::AssignmentCounts {
         diverged: counts.of(AssignmentState::Diverged),
         deleting: counts.of(AssignmentState::Deleting),
         unknown: counts.of(AssignmentState::Unknown),
+        degraded: counts.of(AssignmentState::Degraded),
+        held: counts.held,
+        healthy_before: counts.healthy_before,
     }
 }
 
@@ -74,6 +92,7 @@ fn rollout_view(snapshot: &RolloutSnapshot<'_>) -> v1::RolloutStatus {
         stages: stages.map(|index| stage_view(snapshot, index)).collect(),
         paused: snapshot.state.paused,
         held_by_silence: snapshot.is_held_by_silence(),
+        needs_attention: snapshot.needs_attention(),
     }
 }
 
@@ -81,12 +100,13 @@ fn stage_view(snapshot: &RolloutSnapshot<'_>, index: usize) -> v1::StageStatus {
     let stage = &snapshot.config.stages[index];
     let counts = snapshot.counts[index];
     let soak_end = snapshot.soak_end().filter(|_| index == snapshot.current);
+    let soaks = snapshot.soak_start().is_some();
     let state = match index.cmp(&snapshot.current) {
         Ordering::Less => StageState::Passed,
         Ordering::Greater => StageState::Pending,
         Ordering::Equal if snapshot.state.stopped().is_some() => StageState::Halted,
         Ordering::Equal if snapshot.awaits_approval() => StageState::AwaitingApproval,
-        Ordering::Equal if soak_end.is_some() => StageState::Soaking,
+        Ordering::Equal if soaks => StageState::Soaking,
         Ordering::Equal => StageState::Progressing,
     };
     v1::StageStatus {
@@ -94,8 +114,9 @@ fn stage_view(snapshot: &RolloutSnapshot<'_>, index: usize) -> v1::StageStatus {
         state: state.to_string(),
         clusters: counts.all(),
         waiting: counts.of(Category::Waiting),
-        deferred: counts.silent(),
-        in_flight: counts.of(Category::InFlight) + counts.of(Category::Unconfirmed),
+        deferred: counts.silent() + counts.held(),
+        held: counts.held(),
+        in_flight: counts.of(Category::InFlight) + counts.undecided(),
         healthy: counts.of(Category::Healthy),
         failed: counts.failed(),
         min_healthy: stage.needs(counts.all()),

@@ -73,6 +73,7 @@ impl WorkApi {
         Ok(v1::ListAssignmentsResponse {
             assignments,
             next_page_token,
+            resume_token: fleet.sequence.to_string(),
         })
     }
 

@@ -15,9 +15,9 @@ use crate::{
     render::Recipe,
 };
 
-/// Points an assignment at a revision: at once if its content is at hand, and else once it has been
-/// rendered.
-pub(crate) fn set_revision(
+/// Points an assignment at a revision, whatever holds it: at once if its content is at hand, and
+/// else once it has been rendered.
+pub(crate) fn point_at_revision(
     tx: &Tx,
     key: &AssignmentKey,
     next: &mut Assignment,
@@ -110,6 +110,7 @@ fn remember_previous(assignment: &mut Assignment, next: Option<&Revision>, lates
     if current == next.map(|revision| revision.number) {
         return;
     }
+    assignment.breach = None;
     // An earlier revision brings objects back, and what later ones said of those must follow.
     if let Some(earlier) = next.filter(|next| next.number < latest) {
         assignment.pruned_through = assignment.pruned_through.min(earlier.created.0);

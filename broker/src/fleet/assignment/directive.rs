@@ -16,11 +16,14 @@ use towline_common::model::{
 use towline_proto::v1::{self, Directive, Tombstone, WorkSpec};
 
 use crate::fleet::{
-    assignment::{handover::pending_moves, health_rules::health_rules_for, variables::substitute},
+    assignment::{
+        handover::pending_moves, health_rules::health_rules_for, soak::checked_stage,
+        variables::substitute,
+    },
     model::fleet::Fleet,
     records::{
-        Assignment, AssignmentKey, Desired, History, KEEP_BY_RULE, Place, RemovalSpec, Revision,
-        Step, Work,
+        Assignment, AssignmentKey, Desired, Encoded, History, KEEP_BY_RULE, Place, RemovalSpec,
+        Revision, Step, WithheldDirective, Work,
     },
 };
 
@@ -29,7 +32,8 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     let assignment = fleet.assignments.get(key)?;
     let work = fleet.works.get(&key.work_key())?;
     let share = fleet.clusters.get(&key.cluster)?.share.as_ref();
-    if assignment.divergence.is_some() {
+    let is_unsent = assignment.withheld_directive() == Some(WithheldDirective::Unsent);
+    if assignment.divergence.is_some() || is_unsent {
         return None;
     }
     let inputs = DirectiveInputs {
@@ -117,7 +121,7 @@ impl DirectiveInputs<'_> {
         let left = history.places_left_since(self.assignment.pruned_through);
         let mut places: Vec<_> = left.collect();
         // A cluster that goes back to an earlier revision may hold objects of the latest.
-        if self.assignment.is_leaving() || self.assignment.awaits_turn() {
+        if self.assignment.is_leaving() || self.assignment.is_behind() {
             places.extend(&history.places);
         }
         places
@@ -197,6 +201,10 @@ impl DirectiveInputs<'_> {
         }
         if assignment.running_chart().is_some() {
             directive.requires.push(Capability::Chart.to_string());
+        }
+        directive.soak = assignment.soak.as_ref().map(Encoded::decode);
+        if checked_stage(self.work, assignment).is_some() {
+            directive.requires.push(Capability::Check.to_string());
         }
         if needs_safe_change {
             directive.requires.push(Capability::SafeChange.to_string());

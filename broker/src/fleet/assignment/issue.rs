@@ -1,5 +1,6 @@
 //! Stores an assignment, and decides whether its agent must hear of it.
 
+use super::{soak::update_soak, withheld_directive::review_directive};
 use crate::fleet::{
     model::{fleet::Fleet, tx::Tx},
     records::{Assignment, AssignmentKey, Divergence},
@@ -45,13 +46,19 @@ pub(crate) fn issue(tx: &mut Tx, key: &AssignmentKey, mut next: Assignment, noti
     if ends_divergence {
         next.divergence = None;
     }
-    let has_changed =
-        old.is_none_or(|old| old.desired != next.desired || old.suspend != next.suspend);
+    let has_new_content = old.is_none_or(|old| old.desired != next.desired);
+    next.was_healthy = !has_new_content && next.has_been_healthy();
+    if let Some(work) = tx.works.get(&key.work_key()) {
+        update_soak(work, &mut next);
+    }
+    let is_released = review_directive(tx, key, &mut next, has_new_content);
+    let has_new_terms = old.is_some_and(|old| old.suspend != next.suspend || old.soak != next.soak);
+    let has_changed = has_new_content || has_new_terms || is_released;
     if notify == Notify::Always || ends_divergence || has_changed {
         next.reissue_at(tx.sequence);
     }
-    // Time under suspension does not count towards the deadline.
-    let is_resumed = old.is_some_and(|old| old.suspend && !next.suspend);
+    // Time under a suspension or a hold does not count towards the deadline.
+    let is_resumed = is_released || old.is_some_and(|old| old.suspend && !next.suspend);
     if is_resumed && let Some(progress) = &mut next.progress {
         progress.restart_deadline(tx.sequence);
     }

@@ -45,6 +45,12 @@ pub(crate) fn redact_secrets(fleet: &Fleet, cluster: &Key, text: &mut String) {
 
 pub(crate) fn redact_status(fleet: &Fleet, cluster: &Key, status: &mut AssignmentStatus) {
     redact_secrets(fleet, cluster, &mut status.message);
+    for result in &mut status.checks {
+        redact_secrets(fleet, cluster, &mut result.message);
+    }
+    if let Some(repair) = &mut status.last_repair {
+        redact_secrets(fleet, cluster, &mut repair.message);
+    }
     for object in &mut status.objects {
         redact_secrets(fleet, cluster, &mut object.name);
         redact_secrets(fleet, cluster, &mut object.message);

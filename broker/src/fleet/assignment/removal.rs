@@ -4,12 +4,16 @@
 use std::sync::Arc;
 
 use super::{
-    content::set_revision,
     issue::{Notify, Reissue, issue},
+    withheld_change::{set_revision, withhold},
 };
 use crate::fleet::{
+    hold::{
+        active::pin_on,
+        barrier::{Barrier, Wait},
+    },
     model::{assignment_state::StateCounts, fleet::Fleet, tx::Tx},
-    records::{Assignment, AssignmentKey, Desired, Key, Phase, RemovalSpec, Work},
+    records::{Assignment, AssignmentKey, Desired, Key, Phase, RemovalSpec, WithheldChange, Work},
 };
 
 /// The Work does not belong on the cluster.
@@ -52,6 +56,8 @@ pub(crate) fn release_objects(tx: &mut Tx, key: &AssignmentKey) {
             keep_resources: true,
         },
         retained: false,
+        pin: None,
+        withheld: None,
         ..Assignment::clone(old)
     };
     issue(tx, key, next, Notify::IfChanged);
@@ -63,8 +69,36 @@ fn is_final_removal(fleet: &Fleet, key: &AssignmentKey, work: &Work) -> bool {
     work.deletion.is_some() || cluster.is_some_and(|cluster| cluster.removing)
 }
 
+fn wait_to_remove(tx: &Tx, key: &AssignmentKey, work: &Work, old: &Assignment) -> Option<Wait> {
+    if old.has_tombstone() {
+        return None;
+    }
+    let for_pin = pin_on(tx, key, old).map(|_| Wait::default());
+    for_pin.or_else(|| Barrier::at(tx, key, work, tx.now).to_change(false))
+}
+
+/// The copy is retained, and so counts as leaving while it goes on running.
+fn withhold_removal(tx: &mut Tx, key: &AssignmentKey, work: &Work, old: &Assignment, wait: Wait) {
+    let running = old.running_removal_spec.clone();
+    let mut next = Assignment {
+        retained: true,
+        arriving: false,
+        suspend: work.spec.suspend,
+        running_removal_spec: running.or_else(|| running_removal_spec(old, work)),
+        rendering: None,
+        progress: None,
+        ..old.clone()
+    };
+    withhold(&mut next, WithheldChange::Removal, wait);
+    issue(tx, key, next, Notify::IfChanged);
+}
+
+/// Unless a hold keeps it back.
 pub(crate) fn issue_tombstone(tx: &mut Tx, key: &AssignmentKey, work: &Work, reissue: Reissue) {
     let old = tx.assignments[key].clone();
+    if let Some(wait) = wait_to_remove(tx, key, work, &old) {
+        return withhold_removal(tx, key, work, &old, wait);
+    }
     let was_released = matches!(
         old.desired,
         Desired::Remove {
@@ -92,15 +126,16 @@ pub(crate) fn issue_tombstone(tx: &mut Tx, key: &AssignmentKey, work: &Work, rei
         missed_rollback_to: old.unanswered_rollback(),
         running_removal_spec: removal_spec,
         chart: old.chart.clone(),
+        withheld: old.withheld.clone().filter(|_| old.has_tombstone()),
         ..Assignment::new(old.sequence, Desired::Remove { keep_resources })
     };
     issue(tx, key, next, reissue.for_tombstone());
 }
 
-/// That of the revision that a cluster runs, if a rollout has kept the latest from it and the two
-/// differ.
+/// That of the revision that a cluster runs, if the two differ and a rollout that has not completed,
+/// or a pin, has kept the latest from it.
 fn running_removal_spec(assignment: &Assignment, work: &Work) -> Option<RemovalSpec> {
-    if matches!(work.phase(), None | Some(Phase::Completed)) {
+    if matches!(work.phase(), None | Some(Phase::Completed)) && assignment.pin.is_none() {
         return None;
     }
     let number = assignment.sent_in_place_of().or(assignment.revision())?;

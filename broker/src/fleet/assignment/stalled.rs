@@ -1,9 +1,9 @@
 //! Renders a cluster's charts again when what they read, or wait for, has changed.
 
 use super::{
-    content::set_revision,
     issue::{Notify, issue},
     render_request::{awaited_dependency, awaited_revision},
+    withheld_change::set_revision,
 };
 use crate::fleet::{
     model::{fleet::Fleet, tx::Tx},
@@ -16,6 +16,7 @@ pub(crate) fn follow_facts(tx: &mut Tx, cluster: &Key) {
     for (at, assignment) in fleet.assignments_on(cluster) {
         if let Some(rendering) = &assignment.rendering
             && !assignment.is_leaving()
+            && assignment.withheld_change().is_none()
             && let Some(work) = fleet.works.get(&at.work_key())
             && let Some(revision) = work.revision(rendering.revision)
             && revision.chart().is_some()

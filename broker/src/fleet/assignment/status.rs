@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_common::model::states::AssignmentState;
+use towline_common::model::states::{AssignmentState, HELD};
 
 use crate::fleet::{
     model::{
@@ -10,7 +10,7 @@ use crate::fleet::{
         fleet::Fleet,
         message::{Hint, Message},
     },
-    records::{Assignment, AssignmentKey, Key, Phase, RenderState, Report, Work},
+    records::{Assignment, AssignmentKey, Encoded, Key, Phase, RenderState, Report, Work},
 };
 
 /// Replaces the reason and the message of a report.
@@ -37,6 +37,10 @@ pub(crate) fn shown_override(
     // An agent that says so itself knows best why it has diverged.
     let reported = assignment.report.as_ref().map(|report| report.state);
     if cause == StatusOverride::Diverged && reported == Some(AssignmentState::Diverged) {
+        return None;
+    }
+    // What has broken matters more than what it waits for.
+    if cause.is_a_wait() && assignment.has_broken() {
         return None;
     }
     Some(cause)
@@ -70,6 +74,11 @@ pub(crate) fn explain_override(
             let message = format!("not Healthy within the rollout's deadline: {last}");
             Explanation::new("DeadlineExceeded", message)
         }
+        StatusOverride::CheckFailed => {
+            let breach = assignment.breach.as_ref().map(Encoded::decode);
+            Explanation::new("CheckFailed", breach.unwrap_or_default().message)
+        }
+        StatusOverride::Held => Explanation::new(HELD, describe_running(assignment, answer())),
         StatusOverride::AwaitsTurn => {
             let work = fleet.works.get(&key.work_key()).map(Arc::as_ref);
             explain_behind(work, assignment, answer())
@@ -119,22 +128,30 @@ fn explain_awaited_inputs(assignment: &Assignment) -> Explanation {
     }
 }
 
+/// For a cluster that waits.
+fn describe_running(assignment: &Assignment, answer: Option<&Report>) -> String {
+    let reported = answer
+        .filter(|_| assignment.has_content())
+        .map(|report| report.state);
+    match (assignment.revision(), reported) {
+        _ if assignment.divergence.is_some() => {
+            "meanwhile it keeps the revision that the store has lost".into()
+        }
+        _ if assignment.withheld_directive().is_some() => {
+            "it keeps what it had, as the change had not been carried out".into()
+        }
+        (Some(revision), Some(state)) => format!("it runs revision {revision}, which is {state}"),
+        (Some(revision), None) => format!("it is being given revision {revision}"),
+        (None, _) => "it runs nothing yet".into(),
+    }
+}
+
 fn explain_behind(
     work: Option<&Work>,
     assignment: &Assignment,
     answer: Option<&Report>,
 ) -> Explanation {
-    let reported = answer
-        .filter(|_| assignment.has_content())
-        .map(|report| report.state);
-    let runs = match (assignment.revision(), reported) {
-        _ if assignment.divergence.is_some() => {
-            "meanwhile it keeps the revision that the store has lost".into()
-        }
-        (Some(revision), Some(state)) => format!("it runs revision {revision}, which is {state}"),
-        (Some(revision), None) => format!("it is being given revision {revision}"),
-        (None, _) => "it runs nothing yet".into(),
-    };
+    let runs = describe_running(assignment, answer);
     match work.and_then(Work::phase) {
         Some(Phase::RolledBack(_)) => Explanation::new(
             "RolledBack",

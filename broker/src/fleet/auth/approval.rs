@@ -100,6 +100,7 @@ fn forget_reports(tx: &mut Tx, host: &Key) {
         for (at, assignment) in tx.copy_assignments_on(&record) {
             let next = Assignment {
                 report: None,
+                was_healthy: false,
                 ..Assignment::clone(&assignment)
             };
             tx.put_assignment(&at, Some(next));

@@ -1,19 +1,27 @@
-//! Making and deleting workspaces.
+//! Making and deleting workspaces, and setting how much history they keep.
 
 use std::collections::BTreeMap;
 
-use towline_common::model::names::{DEFAULT_WORKSPACE, Name};
+use towline_common::model::{
+    Invalid,
+    names::{DEFAULT_WORKSPACE, Name},
+    states::ApplyOutcome,
+    text::count,
+};
 
 use super::tokens::remove_tokens_where;
 use crate::fleet::{
     model::{
         error::{Result, WorkspaceProblem},
         event::Event,
-        fleet::within,
+        fleet::{Fleet, within},
         tx::Tx,
     },
     records::{Workspace, new_uid},
 };
+
+/// A Work's record lists them all, and is written whole.
+const MAX_KEPT_REVISIONS: u32 = 1000;
 
 pub(crate) fn create_workspace(tx: &mut Tx, name: &Name, salt: [u8; 16]) -> Result<Workspace> {
     if tx.workspaces.contains_key(name) {
@@ -25,10 +33,30 @@ pub(crate) fn create_workspace(tx: &mut Tx, name: &Name, salt: [u8; 16]) -> Resu
         salt,
         health_rules: Vec::new(),
         vars: BTreeMap::new(),
+        kept_revisions: None,
     };
     tx.put_workspace(name, Some(workspace.clone()));
     tx.record_action(Event::new("WorkspaceCreated", format!("workspace {name}")));
     Ok(workspace)
+}
+
+pub(crate) fn set_kept_revisions(tx: &mut Tx, name: &Name, kept: u32) -> Result<ApplyOutcome> {
+    if !(1..=MAX_KEPT_REVISIONS).contains(&kept) {
+        let problem = format!("{kept} is not from 1 to {MAX_KEPT_REVISIONS}");
+        return Err(Invalid::new("keptRevisions", problem).into());
+    }
+    let old = tx.workspace(name)?;
+    if old.revisions_to_keep() == kept {
+        return Ok(ApplyOutcome::Unchanged);
+    }
+    let workspace = Workspace {
+        kept_revisions: Some(kept),
+        ..Workspace::clone(old)
+    };
+    tx.put_workspace(name, Some(workspace));
+    let message = format!("workspace {name} keeps {}", count(kept, "revision"));
+    tx.record_action(Event::new("WorkspaceConfigured", message).in_workspace(name));
+    Ok(ApplyOutcome::Configured)
 }
 
 pub(crate) fn delete_workspace(tx: &mut Tx, name: &Name) -> Result<()> {
@@ -50,6 +78,14 @@ pub(crate) fn delete_workspace(tx: &mut Tx, name: &Name) -> Result<()> {
     let credentials = tx.credentials.clone();
     for (key, _) in within(&credentials, name, Name::default()) {
         tx.put_credential(key, None);
+    }
+    let notifiers = tx.notifiers.clone();
+    for (key, _) in within(&notifiers, name, Name::default()) {
+        tx.put_notifier(key, None);
+    }
+    let fleet = Fleet::clone(tx);
+    for (key, _) in fleet.freezes_in(name) {
+        tx.put_freeze(key, None);
     }
     if tx.workspace_secrets.contains_key(name) {
         tx.put_workspace_secrets(name, None);

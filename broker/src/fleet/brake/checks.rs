@@ -10,7 +10,7 @@ use towline_common::model::names::Name;
 use super::{
     charts::{confirm_change, pruning_by_forecast},
     evacuation::{evacuation, lost_clusters},
-    pruning::{pruning_by_revision, pruning_by_variables},
+    pruning::{pruning_by_pin, pruning_by_revision, pruning_by_variables},
 };
 use crate::fleet::{
     model::{
@@ -20,7 +20,7 @@ use crate::fleet::{
         objection::{Objection, Objections},
         tx::Tx,
     },
-    records::{Key, Work},
+    records::{AssignmentKey, Key, Work},
 };
 
 const MAX_LISTED_OBJECTIONS: usize = 5;
@@ -92,6 +92,11 @@ pub(crate) fn check_edited_clusters<'a>(
         .filter_map(|(work, lost)| evacuation(tx, work, lost));
     let prunings = edited.flat_map(|cluster| pruning_by_variables(tx, cluster));
     refuse_if_any(evacuations.chain(prunings))
+}
+
+/// For a cluster that is about to be pinned to `revision`.
+pub(crate) fn check_pin(fleet: &Fleet, at: &AssignmentKey, revision: u32) -> Result<()> {
+    refuse_if_any(pruning_by_pin(fleet, at, revision).into_iter())
 }
 
 /// For a Work that is about to be deleted.

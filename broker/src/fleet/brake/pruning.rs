@@ -164,6 +164,17 @@ fn pruned_on<'a>(
     Some(pruned.len())
 }
 
+/// For a cluster that is to go to the kept revision `number`. A chart is asked when it is rendered.
+pub(super) fn pruning_by_pin(fleet: &Fleet, at: &AssignmentKey, number: u32) -> Option<Objection> {
+    let work = fleet.works.get(&at.work_key())?;
+    let running = work.revision(fleet.assignments.get(at)?.desired.revision()?)?;
+    let pinned = work.revision(number).filter(|it| it.chart().is_none())?;
+    let kept = kept_by(&work.history);
+    let wanted = inventory(pinned).into_iter();
+    let pruned = pruned_on(fleet, &at.cluster, inventory(running)?, &kept, wanted)?;
+    objection(at, pruned, running, PruneCause::Revision)
+}
+
 /// For a cluster whose labels, vars or secrets `tx` has edited.
 pub(crate) fn pruning_by_variables<'a>(
     tx: &'a Tx,

@@ -131,6 +131,9 @@ fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<ApplyOutcome> {
     {
         let message = describe_settings_edit(&cluster.settings, settings);
         tx.record_action(Event::new("ClusterConfigured", message).on_cluster(key));
+        if settings.windows != cluster.settings.windows {
+            cluster.windows_author.clone_from(&tx.actor);
+        }
         cluster.settings.clone_from(settings);
     }
     tx.put_cluster(key, Some(cluster));

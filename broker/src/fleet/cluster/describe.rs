@@ -1,6 +1,9 @@
 //! Describes edits of a cluster for its events. As in kubectl, a trailing `-` marks a removal.
 
-use towline_common::model::{names::Labels, text::list_some};
+use towline_common::model::{
+    names::Labels,
+    text::{count, list_some},
+};
 
 use crate::fleet::records::{ClusterSecrets, ClusterSettings};
 
@@ -21,7 +24,8 @@ pub(crate) fn describe_settings_edit(old: &ClusterSettings, new: &ClusterSetting
         .difference(&new.taints)
         .map(|taint| format!("taint {taint}-"));
     let vars = changed_names("var", &old.vars, &new.vars);
-    list_some(added.chain(removed).chain(vars))
+    let windows = (old.windows != new.windows).then(|| count(new.windows.len(), "window"));
+    list_some(added.chain(removed).chain(windows).chain(vars))
 }
 
 pub(crate) fn describe_secrets_edit(old: &ClusterSecrets, new: &ClusterSecrets) -> String {

@@ -19,6 +19,7 @@ pub(crate) fn blank_cluster(tx: &Tx) -> Cluster {
         removing: false,
         agent: AgentStatus::default(),
         settings: ClusterSettings::default(),
+        windows_author: String::new(),
         diverged_works: BTreeMap::new(),
     }
 }

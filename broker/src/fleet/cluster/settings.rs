@@ -1,4 +1,4 @@
-//! A cluster's taints, vars and secrets.
+//! A cluster's taints, windows, vars and secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::fleet::{
     brake::checks::Confirmed,
+    hold::window::read_windows,
     model::{
         error::{Result, check_version},
         event::Event,
@@ -51,6 +52,7 @@ pub(crate) fn read_settings(spec: v1::ClusterSpec) -> Result<ClusterSettings, In
     let mut settings = ClusterSettings::default();
     add_taints(&mut settings.taints, spec.taints, "spec.taints")?;
     edit_values(&mut settings.vars, spec.vars, &[]).at("spec.vars")?;
+    settings.windows = read_windows(spec.windows).map_err(|invalid| invalid.within("spec"))?;
     Ok(settings)
 }
 
@@ -159,6 +161,9 @@ pub(crate) fn configure_cluster(
 ) -> Result<()> {
     let mut settings = current_settings(tx, key, &request.expected_version)?;
     edit_values(&mut settings.vars, request.set_vars, &request.remove_vars).at("vars")?;
+    if let Some(list) = request.windows {
+        settings.windows = read_windows(list.windows)?;
+    }
     let old = tx.secrets.get(key).cloned().unwrap_or_default();
     let mut secrets = ClusterSecrets::clone(&old);
     edit_values(&mut secrets.0, request.set_secrets, &request.remove_secrets).at("secrets")?;

@@ -1,8 +1,9 @@
 //! Ends a transaction.
 
-use super::{rollouts::advance_rollouts, transitions::record_transitions};
+use super::{holds::review_holds, rollouts::advance_rollouts, transitions::record_transitions};
 use crate::fleet::{
     model::{changes::Changes, fleet::Fleet, message::Message, tx::Tx},
+    notifier::count_backlogs,
     records::Key,
     retention::review::review_retained,
     status::work::latest_has_completed,
@@ -11,12 +12,14 @@ use crate::fleet::{
 /// Returns the next fleet, and what to store and announce. `format_message` turns a message and its
 /// hint into the text of an event.
 pub(crate) fn finish_tx(mut tx: Tx, format_message: fn(Message) -> String) -> (Fleet, Changes) {
+    review_holds(&mut tx);
     advance_rollouts(&mut tx);
     review_retained(&mut tx);
     record_completions(&mut tx);
     if !tx.changes().is_empty() {
         record_transitions(&mut tx);
     }
+    count_backlogs(&mut tx);
     tx.into_commit(format_message)
 }
 

@@ -11,6 +11,8 @@ use crate::fleet::{
 struct Transition {
     event: Event,
     message: Message,
+    /// Set for a Work, whose record remembers what was told last.
+    announces: Option<(Key, WorkState)>,
 }
 
 /// A cluster's silence is told once, not once for each Work.
@@ -21,8 +23,11 @@ pub(crate) fn record_transitions(tx: &mut Tx) {
     };
     let subjects = tx.changes().subjects.iter();
     let transitions: Vec<_> = subjects.filter_map(transition).collect();
-    for Transition { event, message } in transitions {
-        tx.record_state_with(event, message);
+    for transition in transitions {
+        tx.record_state_with(transition.event, transition.message);
+        if let Some((key, state)) = transition.announces {
+            tx.edit_work(&key, |work| work.announced = Some(state));
+        }
     }
 }
 
@@ -35,6 +40,7 @@ fn cluster_transition(before: &Fleet, after: &Fleet, key: &Key) -> Option<Transi
     Some(Transition {
         event: Event::new(format!("Cluster{}", new.state), "").on_cluster(key),
         message: new.message,
+        announces: None,
     })
 }
 
@@ -52,21 +58,19 @@ fn work_transition(before: &Fleet, after: &Fleet, key: &Key) -> Option<Transitio
     if counts == before.state_counts(key) && !rollout_has_ended {
         return None;
     }
-    let is_failing = counts.of(AssignmentState::Failed) + counts.of(AssignmentState::Diverged) > 0;
+    let troubles = [
+        AssignmentState::Failed,
+        AssignmentState::Degraded,
+        AssignmentState::Diverged,
+    ];
+    let is_failing = troubles.into_iter().any(|state| counts.of(state) > 0);
     if !is_failing && counts.of(AssignmentState::Healthy) < counts.targets() {
         return None;
     }
 
     let old = work_condition(before, key, old_work).state;
     let new = work_condition(after, key, work);
-    let is_worth_telling = match new.state {
-        WorkState::Failed => old != WorkState::Failed,
-        WorkState::Healthy => old != WorkState::Healthy && old != WorkState::Unknown,
-        _ => false,
-    };
-    if !is_worth_telling {
-        return None;
-    }
+    let reason = reason_to_tell(old, new.state, work.announced)?;
     let mut message = new.message;
     let revision = work.latest.number;
     message.text = match message.text.as_str() {
@@ -74,7 +78,28 @@ fn work_transition(before: &Fleet, after: &Fleet, key: &Key) -> Option<Transitio
         text => format!("revision {revision} {text}"),
     };
     Some(Transition {
-        event: Event::new(format!("Work{}", new.state), "").on_work(key),
+        event: Event::new(reason, "").on_work(key),
         message,
+        announces: Some((key.clone(), new.state)),
     })
+}
+
+/// `announced` is what was last told of the latest revision. A cluster's return is no news in
+/// itself.
+fn reason_to_tell(
+    old: WorkState,
+    new: WorkState,
+    announced: Option<WorkState>,
+) -> Option<&'static str> {
+    let is_return = old == WorkState::Unknown;
+    match (new, announced) {
+        _ if old == new => None,
+        (WorkState::Failed, _) => Some("WorkFailed"),
+        (WorkState::Degraded, Some(WorkState::Degraded)) if is_return => None,
+        (WorkState::Degraded, _) => Some("WorkDegraded"),
+        (WorkState::Healthy, Some(WorkState::Degraded)) => Some("WorkHealthyAgain"),
+        (WorkState::Healthy, Some(WorkState::Failed)) => Some("WorkHealthy"),
+        (WorkState::Healthy, None) if !is_return => Some("WorkHealthy"),
+        _ => None,
+    }
 }

@@ -3,7 +3,7 @@
 
 use towline_common::model::states::{AssignmentState, Capability};
 
-use crate::fleet::records::{AgentStatus, Assignment, Divergence, Step};
+use crate::fleet::records::{AgentStatus, Assignment, Divergence, Step, WithheldChange};
 
 /// Whether what a cluster last reported can be believed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +40,10 @@ pub(crate) enum StatusOverride {
     Diverged,
     RenderFailed,
     TimedOut,
+    /// One of its stage's checks was breached.
+    CheckFailed,
+    /// A hold keeps a change from it.
+    Held,
     Unreachable(Connectivity),
     AwaitsTurn,
     Rendering,
@@ -51,21 +55,34 @@ pub(crate) enum StatusOverride {
 
 impl StatusOverride {
     pub(crate) fn of(assignment: &Assignment, connectivity: Connectivity) -> Option<Self> {
+        let withheld = assignment.withheld_change();
+        let is_kept_back =
+            withheld == Some(WithheldChange::Revision) || assignment.withheld_directive().is_some();
         let cause = match assignment.progress.map(|progress| progress.step) {
             _ if assignment.divergence == Some(Divergence::Open) => Self::Diverged,
+            _ if is_kept_back && connectivity == Connectivity::Up => Self::Held,
             Some(Step::Waiting) if connectivity == Connectivity::Up => Self::AwaitsTurn,
-            _ if assignment.render_failure().is_some() && !assignment.awaits_turn() => {
+            _ if assignment.render_failure().is_some() && !assignment.is_behind() => {
                 Self::RenderFailed
             }
             Some(Step::TimedOut) => Self::TimedOut,
+            _ if assignment.breach.is_some() && !assignment.is_behind() => Self::CheckFailed,
             _ if connectivity != Connectivity::Up => Self::Unreachable(connectivity),
             _ if assignment.awaits_rendering() => Self::Rendering,
             _ if !assignment.has_content() => Self::AwaitsInputs,
             _ if assignment.lacks_health_rules => Self::LacksHealthRules,
             _ if assignment.valid_answer().is_none() => Self::Delivering,
+            _ if withheld == Some(WithheldChange::Rendering) && assignment.is_healthy() => {
+                Self::Held
+            }
             _ => return None,
         };
         Some(cause)
+    }
+
+    /// The cluster goes on running what it has, and reporting on that.
+    pub(crate) fn is_a_wait(self) -> bool {
+        matches!(self, Self::Held | Self::AwaitsTurn)
     }
 }
 
@@ -76,6 +93,7 @@ pub(crate) fn state_of(assignment: &Assignment, connectivity: Connectivity) -> A
         Some(
             StatusOverride::RenderFailed
             | StatusOverride::TimedOut
+            | StatusOverride::CheckFailed
             | StatusOverride::LacksHealthRules,
         ) => AssignmentState::Failed,
         Some(StatusOverride::Unreachable(connectivity))
@@ -83,6 +101,7 @@ pub(crate) fn state_of(assignment: &Assignment, connectivity: Connectivity) -> A
         {
             AssignmentState::Unknown
         }
+        Some(cause) if cause.is_a_wait() && assignment.has_broken() => AssignmentState::Degraded,
         Some(_) => AssignmentState::Pending,
         None => assignment
             .report
@@ -91,26 +110,58 @@ pub(crate) fn state_of(assignment: &Assignment, connectivity: Connectivity) -> A
     }
 }
 
+/// How one assignment counts for its Work.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    state: AssignmentState,
+    is_held: bool,
+    is_healthy_before: bool,
+}
+
+impl Standing {
+    pub(super) fn of(assignment: &Assignment, connectivity: Connectivity) -> Self {
+        let state = state_of(assignment, connectivity);
+        let cause = StatusOverride::of(assignment, connectivity);
+        let pending_for = cause.filter(|_| state == AssignmentState::Pending);
+        Self {
+            state,
+            is_held: pending_for == Some(StatusOverride::Held),
+            is_healthy_before: pending_for.is_some_and(StatusOverride::is_a_wait)
+                && assignment.is_healthy(),
+        }
+    }
+}
+
 /// A Work's assignments by state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct StateCounts([u32; AssignmentState::ALL.len()]);
+pub(crate) struct StateCounts {
+    by_state: [u32; AssignmentState::ALL.len()],
+    /// Of the pending ones: those from which a hold keeps a change.
+    pub(crate) held: u32,
+    /// Of the pending ones: those that are Healthy with what they have meanwhile.
+    pub(crate) healthy_before: u32,
+}
 
 impl StateCounts {
-    pub(super) fn shift(&mut self, from: Option<AssignmentState>, to: Option<AssignmentState>) {
-        if let Some(state) = from {
-            self.0[state as usize] -= 1;
+    pub(super) fn shift(&mut self, from: Option<Standing>, to: Option<Standing>) {
+        if let Some(standing) = from {
+            self.by_state[standing.state as usize] -= 1;
+            self.held -= u32::from(standing.is_held);
+            self.healthy_before -= u32::from(standing.is_healthy_before);
         }
-        if let Some(state) = to {
-            self.0[state as usize] += 1;
+        if let Some(standing) = to {
+            self.by_state[standing.state as usize] += 1;
+            self.held += u32::from(standing.is_held);
+            self.healthy_before += u32::from(standing.is_healthy_before);
         }
     }
 
     pub(crate) fn of(self, state: AssignmentState) -> u32 {
-        self.0[state as usize]
+        self.by_state[state as usize]
     }
 
     /// The clusters that the Work belongs on.
     pub(crate) fn targets(self) -> u32 {
-        self.0.iter().sum::<u32>() - self.of(AssignmentState::Deleting)
+        self.by_state.iter().sum::<u32>() - self.of(AssignmentState::Deleting)
     }
 }

@@ -8,7 +8,7 @@ use towline_common::model::{
 };
 
 use super::event::Event;
-use crate::fleet::records::{AssignmentKey, Key};
+use crate::fleet::records::{AssignmentKey, FreezeKey, Key};
 
 /// Names a stored record of any kind.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +18,8 @@ pub(crate) enum RecordKey {
     Broker(String),
     Cluster(Key),
     Credential(Key),
+    Freeze(FreezeKey),
+    Notifier(Key),
     RestoreHistory,
     Revocation(String),
     Token(String),

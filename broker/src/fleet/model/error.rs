@@ -39,10 +39,18 @@ pub(crate) enum DecisionError {
     Cluster { name: Name, problem: ClusterProblem },
     #[error("source {name:?} {problem}")]
     Source { name: Name, problem: SourceProblem },
+    #[error("notifier {0:?} already exists, with other settings")]
+    NotifierExists(Name),
     #[error("work {work:?} belongs to source {owner:?}")]
     OwnedBySource { work: Name, owner: Name },
     #[error("work {work:?} {problem}")]
     Rollout { work: Name, problem: RolloutProblem },
+    #[error("work {work:?} cannot be pinned on cluster {cluster:?}: {problem}")]
+    Pin {
+        work: Name,
+        cluster: Name,
+        problem: PinProblem,
+    },
     #[error(transparent)]
     Join(#[from] JoinError),
     #[error(transparent)]
@@ -75,6 +83,12 @@ pub(crate) enum NotFound {
     Source(Key),
     #[error("credential {:?} not found in workspace {:?}", .0.name, .0.workspace)]
     Credential(Key),
+    #[error("notifier {:?} not found in workspace {:?}", .0.name, .0.workspace)]
+    Notifier(Key),
+    #[error("there is no freeze of exactly {scope}")]
+    Freeze { scope: String },
+    #[error("work {work:?} is not pinned on cluster {cluster:?}")]
+    Pin { work: Name, cluster: Name },
     #[error("work {:?} keeps no revision {number}", work.name)]
     Revision { work: Key, number: u32 },
     /// The id is not repeated: somebody may have pasted the whole token in its place.
@@ -144,6 +158,16 @@ pub(crate) enum ClusterProblem {
     NotOnOffer,
     #[error("is already accepted")]
     AlreadyAccepted,
+}
+
+#[derive(Debug, PartialEq, Error)]
+pub(crate) enum PinProblem {
+    #[error("it is not placed there, or is leaving")]
+    NotPlaced,
+    #[error("it runs nothing there yet; name a revision, or freeze it there")]
+    RunsNothing,
+    #[error("the cluster holds a revision that the store has lost; recover it first")]
+    Diverged,
 }
 
 /// Why a rollout cannot be paused, resumed or promoted.

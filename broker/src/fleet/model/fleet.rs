@@ -5,6 +5,7 @@ use std::{ops::Bound, sync::Arc};
 use imbl::{OrdMap, OrdSet};
 use towline_common::model::{
     bundle::Digest,
+    clock::Time,
     names::{Labels, Name},
     states::AssignmentState,
     token::TokenSecret,
@@ -18,7 +19,8 @@ use super::{
 };
 use crate::fleet::records::{
     AgentStatus, Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets,
-    Credential, Key, RestoreHistory, Revocation, Source, Token, Work, Workspace, WorkspaceSecrets,
+    Credential, Freeze, FreezeKey, Key, Notifier, RestoreHistory, Revocation, Source, Token, Work,
+    Workspace, WorkspaceSecrets,
 };
 
 /// The broker's whole state at one sequence.
@@ -43,6 +45,8 @@ pub(crate) struct Fleet {
     pub(crate) workspace_secrets: OrdMap<Name, Arc<WorkspaceSecrets>>,
     pub(crate) sources: OrdMap<Key, Arc<Source>>,
     pub(crate) credentials: OrdMap<Key, Arc<Credential>>,
+    pub(crate) notifiers: OrdMap<Key, Arc<Notifier>>,
+    pub(crate) freezes: OrdMap<FreezeKey, Arc<Freeze>>,
     /// By id.
     pub(crate) brokers: OrdMap<String, Arc<BrokerLease>>,
     pub(crate) restores: Arc<RestoreHistory>,
@@ -66,6 +70,10 @@ pub(crate) struct Fleet {
     pub(in crate::fleet) retained: OrdSet<AssignmentKey>,
     /// (Work, the name of a cluster on which it is arriving).
     pub(super) arrivals: OrdSet<(Key, Name)>,
+    /// (Work, the name of a cluster from which a hold keeps some change to it).
+    pub(in crate::fleet) withheld: OrdSet<(Key, Name)>,
+    /// Those of them that wait for a window, by when it opens.
+    pub(in crate::fleet) reviews: OrdSet<(Time, AssignmentKey)>,
 }
 
 impl Fleet {
@@ -98,6 +106,20 @@ impl Fleet {
         within(&self.credentials, workspace, Name::default())
             .map(|(_, credential)| towline_fetch::Credential::from(&credential.spec))
             .collect()
+    }
+
+    pub(crate) fn freezes_in<'a>(
+        &'a self,
+        workspace: &'a Name,
+    ) -> impl Iterator<Item = (&'a FreezeKey, &'a Arc<Freeze>)> {
+        self.freezes
+            .range(FreezeKey::first(workspace, None)..)
+            .take_while(move |(key, _)| key.workspace == *workspace)
+    }
+
+    /// The clusters from which a hold keeps some change to a Work.
+    pub(crate) fn withheld_from<'a>(&'a self, work: &'a Key) -> impl Iterator<Item = &'a Name> {
+        clusters_of(&self.withheld, work)
     }
 
     /// A Work that was deleted by force is still stored for its tombstones, but nobody sees it.
@@ -238,10 +260,7 @@ impl Fleet {
 
     /// The clusters that a Work is moving to.
     pub(crate) fn arrivals_of<'a>(&'a self, work: &'a Key) -> impl Iterator<Item = &'a Name> {
-        let entries = self.arrivals.range((work.clone(), Name::default())..);
-        let assigned = entries
-            .take_while(move |(key, _)| key == work)
-            .map(|(_, cluster)| cluster);
+        let assigned = clusters_of(&self.arrivals, work);
         let awaited = self.works.get(work).map(|work| &work.awaited);
         assigned.chain(awaited.into_iter().flatten())
     }
@@ -266,6 +285,16 @@ impl Fleet {
     ) -> impl Iterator<Item = &'a AssignmentKey> {
         on_cluster(&self.stalled_renders, cluster)
     }
+}
+
+fn clusters_of<'a>(
+    index: &'a OrdSet<(Key, Name)>,
+    work: &'a Key,
+) -> impl Iterator<Item = &'a Name> {
+    index
+        .range((work.clone(), Name::default())..)
+        .take_while(move |(key, _)| key == work)
+        .map(|(_, cluster)| cluster)
 }
 
 fn on_cluster<'a>(

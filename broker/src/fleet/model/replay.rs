@@ -4,8 +4,9 @@ use towline_common::model::{clock::Time, names::Name};
 
 use super::{changes::Changes, fleet::Fleet, tx::Tx};
 use crate::fleet::records::{
-    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Credential, Key,
-    RestoreHistory, Revocation, Source, Token, Work, Workspace, WorkspaceSecrets,
+    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Credential, Freeze,
+    FreezeKey, Key, Notifier, RestoreHistory, Revocation, Source, Token, Work, Workspace,
+    WorkspaceSecrets,
 };
 
 /// A record as it comes from the store. `None` is one that was removed.
@@ -15,6 +16,8 @@ pub(crate) enum Record {
     Broker(String, Option<BrokerLease>),
     Cluster(Key, Option<Box<Cluster>>),
     Credential(Key, Option<Box<Credential>>),
+    Freeze(FreezeKey, Option<Box<Freeze>>),
+    Notifier(Key, Option<Box<Notifier>>),
     RestoreHistory(RestoreHistory),
     Revocation(String, Revocation),
     Token(String, Option<Token>),
@@ -42,6 +45,8 @@ fn put_record(tx: &mut Tx, record: Record) {
         Record::Credential(key, credential) => {
             tx.put_credential(&key, credential.map(|credential| *credential))
         }
+        Record::Freeze(key, freeze) => tx.put_freeze(&key, freeze.map(|freeze| *freeze)),
+        Record::Notifier(key, notifier) => tx.put_notifier(&key, notifier.map(|it| *it)),
         Record::RestoreHistory(history) => tx.put_restores(history),
         Record::Revocation(identity, revocation) => tx.put_revocation(identity, revocation),
         Record::Token(id, token) => tx.put_token(&id, token),

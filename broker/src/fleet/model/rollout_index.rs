@@ -4,8 +4,13 @@
 use imbl::{OrdMap, OrdSet};
 use towline_common::model::{names::Name, states::AssignmentState};
 
-use super::assignment_state::Connectivity;
-use crate::fleet::records::{Assignment, AssignmentKey, Divergence, Key, RolloutProgress, Step};
+use super::{
+    assignment_state::Connectivity,
+    checks::{Verdict, verdict},
+};
+use crate::fleet::records::{
+    Assignment, AssignmentKey, Divergence, Key, RolloutProgress, Step, WithheldChange,
+};
 
 /// How a cluster counts in a rollout: its step, together with its report and its connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +32,12 @@ pub(crate) enum Category {
     /// It fell silent with the revision on its way. It is deferred too, until it says whether that
     /// arrived.
     SentSilent,
+    /// A freeze or a closed window keeps the revision from it, so it is deferred.
+    Held,
+    /// It is pinned to another revision, and so deferred with no end in sight.
+    Pinned,
+    /// It is Healthy, and one of its stage's checks gets no answer.
+    Unchecked,
 }
 
 impl Category {
@@ -34,14 +45,14 @@ impl Category {
     fn is_queued(self) -> bool {
         matches!(
             self,
-            Self::Waiting | Self::InFlight | Self::Failed | Self::FailedSilent
+            Self::Waiting | Self::InFlight | Self::Failed | Self::FailedSilent | Self::Unchecked
         )
     }
 }
 
 /// One stage's clusters by category.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct StageCounts([u32; 10]);
+pub(crate) struct StageCounts([u32; 13]);
 
 impl StageCounts {
     pub(crate) fn of(self, category: Category) -> u32 {
@@ -64,6 +75,15 @@ impl StageCounts {
         .sum()
     }
 
+    pub(crate) fn held(self) -> u32 {
+        self.of(Category::Held) + self.of(Category::Pinned)
+    }
+
+    /// Those whose word on the soak is awaited.
+    pub(crate) fn undecided(self) -> u32 {
+        self.of(Category::Unconfirmed) + self.of(Category::Unchecked)
+    }
+
     pub(crate) fn failed(self) -> u32 {
         self.of(Category::Failed) + self.of(Category::FailedSilent)
     }
@@ -83,6 +103,7 @@ impl StageCounts {
             Category::Failed,
             Category::Healthy,
             Category::Unconfirmed,
+            Category::Unchecked,
         ];
         self.lost().saturating_sub(excused)
             > heard.into_iter().map(|category| self.of(category)).sum()
@@ -148,14 +169,27 @@ fn categorize(
     } else {
         Category::FailedSilent
     };
+    let is_withheld = assignment.withheld_change() == Some(WithheldChange::Revision);
+    let is_stopped_short = assignment.withheld_directive().is_some();
     match progress.step {
         _ if assignment.divergence == Some(Divergence::Open) => Category::Deferred,
+        Step::Waiting if is_up && is_withheld && assignment.pin.is_some() => Category::Pinned,
+        Step::Waiting if is_up && is_withheld => Category::Held,
+        Step::Sent { .. } | Step::Progressing(_) if is_stopped_short && is_up => Category::Held,
+        Step::Sent { .. } | Step::Progressing(_) if is_stopped_short => Category::Deferred,
         Step::Waiting if is_up && !assignment.resending => Category::Waiting,
         Step::Waiting if !is_up && progress.lost_with.is_some() => Category::SilentSinceEarlier,
         Step::Waiting => Category::Deferred,
+        _ if assignment.breach.is_some() => failure,
         Step::WasHealthy if !is_up => Category::HealthySilent,
         _ if assignment.lacks_health_rules && is_up => Category::Failed,
-        Step::WasHealthy if reported_healthy && assignment.is_healthy() => Category::Healthy,
+        Step::WasHealthy if reported_healthy && assignment.is_healthy() => {
+            match verdict(assignment) {
+                Verdict::Passed => Category::Healthy,
+                Verdict::Pending => Category::Unconfirmed,
+                Verdict::Unanswered(_) => Category::Unchecked,
+            }
+        }
         Step::WasHealthy if reported_healthy => Category::Unconfirmed,
         Step::WasHealthy if reported.is_none() && assignment.has_content() => Category::Unconfirmed,
         Step::WasHealthy => Category::Deferred,

@@ -8,22 +8,22 @@ use towline_common::model::{
     bundle::{Digest, PackedBundle},
     clock::Time,
     names::{Labels, Name},
-    states::AssignmentState,
 };
 
 use super::{
-    assignment_state::{Connectivity, StateCounts, state_of},
+    assignment_state::{Connectivity, Standing, StateCounts},
     changes::{Changes, RecordKey, Subject},
     event::Event,
-    fleet::Fleet,
+    fleet::{Fleet, within},
     forecast::Forecast,
     message::Message,
     rollout_index::QueuePosition,
     stopwatch::Stopwatch,
 };
 use crate::fleet::records::{
-    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Credential, Key,
-    Meta, RestoreHistory, Revocation, Source, Token, Work, Workspace, WorkspaceSecrets, new_uid,
+    Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets, Credential, Freeze,
+    FreezeKey, Key, Meta, Notifier, RestoreHistory, Revocation, Source, Token, Work, Workspace,
+    WorkspaceSecrets, new_uid,
 };
 
 /// A transaction. It reads as the [`Fleet`] that it has made so far, and `due::finish` ends it.
@@ -184,6 +184,29 @@ impl Tx {
             .insert(RecordKey::Credential(key.clone()));
     }
 
+    pub(in crate::fleet) fn put_notifier(&mut self, key: &Key, notifier: Option<Notifier>) {
+        put(&mut self.fleet.notifiers, key, notifier);
+        self.changes
+            .records
+            .insert(RecordKey::Notifier(key.clone()));
+    }
+
+    /// No other record changes, but the statuses that show it do.
+    pub(in crate::fleet) fn put_freeze(&mut self, key: &FreezeKey, freeze: Option<Freeze>) {
+        put(&mut self.fleet.freezes, key, freeze);
+        self.changes.records.insert(RecordKey::Freeze(key.clone()));
+        let workspace = &key.workspace;
+        let subjects = &mut self.changes.subjects;
+        if let Some(cluster) = key.cluster() {
+            subjects.insert(Subject::Cluster(cluster));
+            return;
+        }
+        let clusters = within(&self.fleet.clusters, workspace, Name::default());
+        subjects.extend(clusters.map(|(key, _)| Subject::Cluster(key.clone())));
+        let works = within(&self.fleet.works, workspace, Name::default());
+        subjects.extend(works.map(|(key, _)| Subject::Work(key.clone())));
+    }
+
     pub(in crate::fleet) fn put_token(&mut self, id: &String, token: Option<Token>) {
         put(&mut self.fleet.tokens, id, token);
         self.changes.records.insert(RecordKey::Token(id.clone()));
@@ -240,7 +263,7 @@ impl Tx {
     pub(in crate::fleet) fn clear_owner(&mut self, key: &Key) {
         let version = self.sequence;
         self.edit_work(key, |work| {
-            work.owner = None;
+            work.released_document = work.owner.take().and_then(|owner| owner.applied);
             work.meta.version = version;
         });
     }
@@ -390,6 +413,23 @@ impl Tx {
         if let Some(is_arriving) = changed(|assignment| assignment.arriving) {
             set_member(&mut self.fleet.arrivals, by_work(), is_arriving);
         }
+        if let Some(is_withheld) = changed(|assignment| assignment.withheld.is_some()) {
+            set_member(&mut self.fleet.withheld, by_work(), is_withheld);
+        }
+        let review_at = |assignment: Option<&Assignment>| assignment?.withheld.as_ref()?.review_at;
+        if review_at(old) != review_at(new) {
+            if let Some(time) = review_at(old) {
+                self.fleet.reviews.remove(&(time, key.clone()));
+            }
+            if let Some(time) = review_at(new) {
+                self.fleet.reviews.insert((time, key.clone()));
+            }
+        }
+        // A cluster's status lists its pins.
+        if old.and_then(|it| it.pin.as_ref()) != new.and_then(|it| it.pin.as_ref()) {
+            let cluster = Subject::Cluster(key.cluster.clone());
+            self.changes.subjects.insert(cluster);
+        }
     }
 
     /// Moves one assignment between its Work's counts, so that a report costs the same in a fleet
@@ -400,7 +440,7 @@ impl Tx {
             .rollout_index
             .shift(key, old.position, new.position);
         let counts = self.fleet.state_counts.entry(work.clone()).or_default();
-        counts.shift(old.state, new.state);
+        counts.shift(old.standing, new.standing);
         if *counts == StateCounts::default() {
             self.fleet.state_counts.remove(&work);
         }
@@ -411,14 +451,14 @@ impl Tx {
 /// Where an assignment is counted. By default, nowhere.
 #[derive(Clone, Copy, Default)]
 struct Counted {
-    state: Option<AssignmentState>,
+    standing: Option<Standing>,
     position: Option<QueuePosition>,
 }
 
 impl Counted {
     fn of(assignment: &Assignment, connectivity: Connectivity) -> Self {
         Self {
-            state: Some(state_of(assignment, connectivity)),
+            standing: Some(Standing::of(assignment, connectivity)),
             position: QueuePosition::of(assignment, connectivity),
         }
     }

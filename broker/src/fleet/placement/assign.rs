@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use crate::fleet::{
     assignment::{
-        content::set_revision,
         divergence::forget_diverged_work,
         issue::{Reissue, issue},
+        withheld_change::set_revision,
     },
     model::tx::Tx,
-    records::{Assignment, AssignmentKey, Cluster, Desired, Divergence, Shares, Work},
+    records::{Assignment, AssignmentKey, Cluster, Desired, Divergence, Shares, Step, Work},
     rollout::progress::update_progress,
 };
 
@@ -29,6 +29,12 @@ pub(crate) fn assign(
     next.shares = shares;
     let revision = update_progress(tx, key, &mut next, work, cluster);
     set_revision(tx, key, &mut next, work, revision);
+    // A pin may have taken the cluster off the revision that it was on trial with.
+    if next.is_behind()
+        && let Some(progress) = &mut next.progress
+    {
+        progress.step = Step::Waiting;
+    }
     issue(tx, key, next, reissue.for_running());
 }
 

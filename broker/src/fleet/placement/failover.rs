@@ -6,6 +6,7 @@ use towline_common::model::{names::Name, states::AssignmentState, text::list_som
 use super::{filter::candidates, place::place_work};
 use crate::fleet::{
     assignment::{issue::Reissue, removal::unassign},
+    hold::active::freezes_of_work,
     model::{
         assignment_state::Connectivity,
         event::Event,
@@ -35,7 +36,8 @@ pub(crate) fn next_failover_action(
     stopwatch: &Stopwatch,
 ) -> Option<FailoverAction> {
     let after = work.failover_after()?;
-    if work.deletion.is_some() || work.spec.suspend {
+    let is_frozen = freezes_of_work(fleet, key).next().is_some();
+    if work.deletion.is_some() || work.spec.suspend || is_frozen {
         return None;
     }
     let counts = fleet.state_counts(key);

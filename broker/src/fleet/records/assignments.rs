@@ -3,12 +3,18 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use towline_common::model::{bundle::Digest, clock::Time, names::Name, states::AssignmentState};
-use towline_proto::v1::AssignmentStatus;
+use towline_common::model::{
+    bundle::Digest,
+    clock::Time,
+    names::Name,
+    states::{AssignmentState, HELD},
+};
+use towline_proto::v1::{AssignmentStatus, Soak};
 
 use super::{
     charts::{ClusterChart, RunningChart},
     encoding::{Encoded, is_default},
+    holds::{Pin, Withheld, WithheldChange, WithheldDirective},
     removal::RemovalSpec,
     rollouts::{RolloutProgress, Step},
 };
@@ -87,6 +93,22 @@ pub(crate) struct Assignment {
     /// Set once a chart has been rendered for the cluster.
     #[serde(rename = "chart", default, skip_serializing_if = "Option::is_none")]
     pub(crate) chart: Option<Arc<ClusterChart>>,
+    #[serde(rename = "pin", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) pin: Option<Arc<Pin>>,
+    #[serde(rename = "withheld", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) withheld: Option<Arc<Withheld>>,
+    /// Its last change is a rollback or an urgent undo, which passes a closed window.
+    #[serde(rename = "urgent", default, skip_serializing_if = "is_default")]
+    pub(crate) urgent: bool,
+    /// It has been Healthy in this desired state. [`Self::has_been_healthy`] also serves format 1.
+    #[serde(rename = "was_healthy", default, skip_serializing_if = "is_default")]
+    pub(crate) was_healthy: bool,
+    /// The checks that its agent is to make.
+    #[serde(rename = "soak", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) soak: Option<Encoded<Soak>>,
+    /// The `checks` of the report in which one was breached, and a `message` about it.
+    #[serde(rename = "breach", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) breach: Option<Encoded<AssignmentStatus>>,
 }
 
 impl Assignment {
@@ -111,6 +133,12 @@ impl Assignment {
             retained: false,
             arriving: false,
             chart: None,
+            pin: None,
+            withheld: None,
+            urgent: false,
+            was_healthy: false,
+            soak: None,
+            breach: None,
         }
     }
 
@@ -141,6 +169,7 @@ impl Assignment {
     /// By its last report, which may be from before the cluster fell silent.
     pub(crate) fn is_healthy(&self) -> bool {
         self.has_content()
+            && self.breach.is_none()
             && self
                 .valid_answer()
                 .is_some_and(|report| report.state == AssignmentState::Healthy)
@@ -214,9 +243,54 @@ impl Assignment {
             .is_some_and(|progress| progress.step == Step::Waiting)
     }
 
-    /// Whether the desired state is the last word on the Work, with nothing newer to come.
+    /// A rollout or a hold keeps from it the revision that it is to have in the end.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.awaits_turn() || self.withheld_change() == Some(WithheldChange::Revision)
+    }
+
+    /// Whether the desired state is the last word on the Work, with no other revision to come.
     pub(crate) fn is_current(&self) -> bool {
-        !self.awaits_turn() && self.has_content()
+        !self.is_behind() && self.has_content()
+    }
+
+    pub(crate) fn withheld_change(&self) -> Option<WithheldChange> {
+        self.withheld.as_ref()?.change
+    }
+
+    pub(crate) fn withheld_directive(&self) -> Option<WithheldDirective> {
+        self.withheld.as_ref()?.directive
+    }
+
+    /// A mark that says nothing any more is dropped.
+    pub(crate) fn edit_withheld(&mut self, edit: impl FnOnce(&mut Withheld)) {
+        let mut withheld = self.withheld.as_deref().cloned().unwrap_or_default();
+        edit(&mut withheld);
+        let says_something = withheld.change.is_some() || withheld.directive.is_some();
+        self.withheld = says_something.then(|| Arc::new(withheld));
+    }
+
+    pub(crate) fn has_been_healthy(&self) -> bool {
+        let answered = self.answer().map(|report| report.state);
+        self.was_healthy || answered == Some(AssignmentState::Healthy)
+    }
+
+    /// Whether the cluster has begun on the content that it is to run, by its last report.
+    pub(crate) fn has_started(&self) -> bool {
+        let (Some(digest), Some(report)) = (self.digest(), &self.report) else {
+            return false;
+        };
+        let is_under_way = report.state != AssignmentState::Pending;
+        self.was_healthy || is_under_way && report.status.decode().digest == digest.to_string()
+    }
+
+    /// It was Healthy in this desired state, and its answer says that it is broken.
+    pub(crate) fn has_broken(&self) -> bool {
+        let state = self.valid_answer().map(|report| report.state);
+        self.was_healthy
+            && matches!(
+                state,
+                Some(AssignmentState::Degraded | AssignmentState::Failed)
+            )
     }
 
     pub(crate) fn has_content(&self) -> bool {
@@ -376,5 +450,10 @@ impl Report {
     pub(crate) fn waits_for_dependency(&self) -> bool {
         self.state == AssignmentState::Pending
             && self.status.decode().reason == "WaitingForDependency"
+    }
+
+    /// The agent has the change, and a freeze or a closed window keeps it from starting.
+    pub(crate) fn is_held(&self) -> bool {
+        self.state == AssignmentState::Pending && self.status.decode().reason == HELD
     }
 }

@@ -30,6 +30,16 @@ pub(crate) struct Workspace {
     pub(crate) health_rules: Vec<HealthRule>,
     #[serde(rename = "vars", default, skip_serializing_if = "is_default")]
     pub(crate) vars: BTreeMap<String, String>,
+    /// None is the default.
+    #[serde(rename = "kept_revisions", default, skip_serializing_if = "is_default")]
+    pub(crate) kept_revisions: Option<u32>,
+}
+
+impl Workspace {
+    /// How many of a Work's newest revisions are kept, the latest among them.
+    pub(crate) fn revisions_to_keep(&self) -> u32 {
+        self.kept_revisions.unwrap_or(10)
+    }
 }
 
 /// A workspace's secrets. They are a record of their own, which is encrypted.

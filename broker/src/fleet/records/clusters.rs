@@ -17,6 +17,7 @@ use towline_proto::v1::ClusterFacts;
 
 use super::{
     encoding::{Encoded, is_default},
+    holds::Window,
     meta::Meta,
 };
 
@@ -41,6 +42,9 @@ pub(crate) struct Cluster {
     pub(crate) agent: AgentStatus,
     #[serde(rename = "settings", default, skip_serializing_if = "is_default")]
     pub(crate) settings: ClusterSettings,
+    /// Who last changed `settings.windows`.
+    #[serde(rename = "windows_author", default, skip_serializing_if = "is_default")]
+    pub(crate) windows_author: String,
     /// By Work: what its agent holds from a past that the store has lost.
     #[serde(rename = "strays", default, skip_serializing_if = "is_default")]
     pub(crate) diverged_works: BTreeMap<Name, DivergedWork>,
@@ -68,6 +72,8 @@ pub(crate) struct ClusterSettings {
     pub(crate) taints: BTreeSet<Taint>,
     #[serde(rename = "vars")]
     pub(crate) vars: BTreeMap<String, String>,
+    #[serde(rename = "windows", default, skip_serializing_if = "is_default")]
+    pub(crate) windows: Vec<Window>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -10,8 +10,11 @@ use towline_common::model::{
     clock::Time,
     manifest::ObjectId,
     names::{Account, Labels, Name},
+    selector,
     spec::{marks::KeepMark, policy::Deletion, rules::DeletionChoice},
-    states::{AssignmentState, Capability, RevisionOutcome, Role, SourceFailure, TaintEffect},
+    states::{
+        AssignmentState, Capability, RevisionOutcome, Role, SourceFailure, TaintEffect, WorkState,
+    },
 };
 use towline_proto::v1::{self, WorkSpec};
 
@@ -27,10 +30,13 @@ use super::{
     credentials::{Credential, CredentialSpec},
     encoding::Encoded,
     history::{Departure, History, ObjectMove, Place},
+    holds::{
+        Freeze, FreezeKey, FreezeScope, Pin, Window, Withheld, WithheldChange, WithheldDirective,
+    },
     inventory::{Fingerprint, Inventory, ObjectSet},
     meta::Meta,
     removal::{MarkedObject, RemovalSpec},
-    revisions::{ContentSummary, Dependency, Revision, Template},
+    revisions::{ContentSummary, Dependency, RequiredVariables, Revision, Template},
     rollouts::{Phase, Rollout, RolloutProgress, Step},
     sources::{AppliedRevision, Source, SyncFailure},
     works::{DeleteRequest, Owner, Work},
@@ -140,6 +146,21 @@ fn an_assignment_is_stored_as_it_always_was() {
         retained: true,
         arriving: true,
         chart: Some(Arc::default()),
+        pin: Some(Arc::new(Pin {
+            revision: 18,
+            author: "ann".into(),
+            reason: "why".into(),
+            created: Time(19),
+        })),
+        withheld: Some(Arc::new(Withheld {
+            change: Some(WithheldChange::Revision),
+            directive: Some(WithheldDirective::Unsent),
+            review_at: Some(Time(20)),
+        })),
+        urgent: true,
+        was_healthy: true,
+        soak: Some(encoded()),
+        breach: Some(encoded()),
     };
     let stored = json!({
         "sequence": 1, "ordered_at": 2, "lacks_health_rules": true,
@@ -157,6 +178,9 @@ fn an_assignment_is_stored_as_it_always_was() {
         "shares": {"12": 13}, "divergence": "Open",
         "previous": 14, "rollback_to": 15, "missed_rollback_to": 16,
         "resending": true, "running_terms": SPEC_JSON, "retained": true, "arriving": true,
+        "pin": {"revision": 18, "author": "ann", "reason": "why", "created": 19},
+        "withheld": {"change": "Revision", "directive": "Unsent", "review_at": 20},
+        "urgent": true, "was_healthy": true, "soak": "AQID", "breach": "AQID",
     });
     assert_stored_as(assignment, stored);
 }
@@ -240,6 +264,11 @@ fn the_other_variants_are_stored_as_they_always_were() {
     );
     assert_stored_as(Divergence::Decided, json!("Decided"));
     assert_stored_as(
+        [WithheldChange::Rendering, WithheldChange::Removal],
+        json!(["Rendering", "Removal"]),
+    );
+    assert_stored_as(WithheldDirective::Unstarted, json!("Unstarted"));
+    assert_stored_as(
         [
             Phase::Running,
             Phase::RolledBack("why".into()),
@@ -314,7 +343,13 @@ fn a_cluster_is_stored_as_it_always_was() {
         settings: ClusterSettings {
             taints: [taint].into(),
             vars: labels(),
+            windows: vec![Window {
+                cron: "c".into(),
+                duration: "d".into(),
+                time_zone: "z".into(),
+            }],
         },
+        windows_author: "ann".into(),
         diverged_works: [(name("web"), diverged)].into(),
     };
     let stored = json!({
@@ -332,7 +367,9 @@ fn a_cluster_is_stored_as_it_always_was() {
         "settings": {
             "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}],
             "vars": {"env": "prod"},
+            "windows": [{"cron": "c", "duration": "d", "time_zone": "z"}],
         },
+        "windows_author": "ann",
         "strays": {"web": {"sequence": 8, "revision": 9, "digest": digest_json()}},
     });
     assert_stored_as(cluster, stored);
@@ -366,6 +403,10 @@ fn revision() -> Revision {
         template: Some(Arc::new(Template {
             targets: spec(),
             variables: ["name".into()].into(),
+            required: Some(RequiredVariables {
+                everywhere: ["vars.a".into()].into(),
+                by_override: [(1, ["vars.b".into()].into())].into(),
+            }),
             chart: Some(Chart {
                 title: "shop-1.2.3".into(),
                 reads_version: true,
@@ -386,6 +427,7 @@ fn revision() -> Revision {
         })),
         dependencies: [(name("db"), dependency)].into(),
         restores: Some(6),
+        urgent: true,
         confirmed: true,
     }
 }
@@ -401,7 +443,11 @@ fn revision_json() -> Value {
     json!({
         "number": 1, "digest": digest_json(), "objects": 2, "created": 3, "author": "ann",
         "outcome": "Completed", "note": "note", "message": "why", "replicas": [4],
-        "template": {"targets": SPEC_JSON, "variables": ["name"], "chart": chart},
+        "template": {
+            "targets": SPEC_JSON, "variables": ["name"], "chart": chart,
+            "required": {"everywhere": ["vars.a"], "by_override": {"1": ["vars.b"]}},
+        },
+        "urgent": true,
         "outline": {
             "terms": SPEC_JSON, "inventory": {"deletable": objects, "kept": objects},
             "marked": [marked], "has_extended_paths": true,
@@ -454,6 +500,7 @@ fn a_work_is_stored_as_it_always_was() {
             approved: ["europe".into()].into(),
             soaking: Some(("asia".into(), 6)),
             confirming: true,
+            unchecked: true,
             tolerated: 7,
             excused: 8,
             urgent: true,
@@ -468,6 +515,8 @@ fn a_work_is_stored_as_it_always_was() {
             name: "source/fleet".into(),
             applied: Some(DIGEST),
         }),
+        released_document: Some(DIGEST),
+        announced: Some(WorkState::Degraded),
     };
     let stored = json!({
         "meta": meta_json(), "spec": SPEC_JSON,
@@ -484,11 +533,12 @@ fn a_work_is_stored_as_it_always_was() {
         "rollout": {
             "phase": {"Halted": "why"}, "paused": true, "last_good": 5, "passed": ["canary"],
             "approved": ["europe"], "soaking": ["asia", 6], "confirming": true, "tolerated": 7,
-            "excused": 8, "urgent": true,
+            "excused": 8, "urgent": true, "unchecked": true,
         },
         "failed_over": ["a"], "awaited": ["b"], "rebuilt": true, "revived": true,
         "recent_losses": {"c": 9}, "traceparent": "00-a-b-01",
         "owner": {"name": "source/fleet", "applied": digest_json()},
+        "released_document": digest_json(), "announced": "Degraded",
     });
     assert_stored_as(work, stored);
 }
@@ -555,10 +605,11 @@ fn workspaces_restores_and_leases_are_stored_as_they_always_were() {
         salt,
         health_rules: vec![rule],
         vars: labels(),
+        kept_revisions: Some(2),
     };
     let stored = json!({
         "uid": "uid", "created": 1, "salt": salt, "health_rules": ["CgA="],
-        "vars": {"env": "prod"},
+        "vars": {"env": "prod"}, "kept_revisions": 2,
     });
     assert_stored_as(workspace, stored);
     assert_stored_as(WorkspaceSecrets(labels()), json!({"env": "prod"}));
@@ -644,4 +695,35 @@ fn a_credential_to_fetch_with_is_stored_as_it_always_was() {
         },
     });
     assert_stored_as(credential, stored);
+}
+
+#[test]
+fn a_freeze_is_stored_as_it_always_was() {
+    let scope = FreezeScope {
+        cluster: Some(name("a")),
+        selector: Arc::new(selector::parse("env=prod").unwrap()),
+        work: Some(name("web")),
+    };
+    let key = FreezeKey {
+        workspace: name("shop"),
+        only_on: scope.cluster.clone(),
+        scope: scope.id(),
+    };
+    assert_eq!(key.name(), "a@a@web@env=prod");
+    assert_eq!(FreezeKey::parse(name("shop"), &key.name()), Some(key));
+    let freeze = Freeze {
+        scope,
+        author: "ann".into(),
+        reason: "why".into(),
+        stop_repair: true,
+        created: Time(1),
+        ends: Some(Time(2)),
+        sequence: 3,
+    };
+    let stored = json!({
+        "scope": {"cluster": "a", "selector": "CgsKA2VudhIEcHJvZA==", "work": "web"},
+        "author": "ann", "reason": "why", "stop_repair": true, "created": 1, "ends": 2,
+        "sequence": 3,
+    });
+    assert_stored_as(freeze, stored);
 }

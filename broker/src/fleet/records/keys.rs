@@ -36,6 +36,15 @@ impl Key {
         }
     }
 
+    /// The record of this cluster in a workspace that owns it, or that it is shared with.
+    pub(crate) fn as_known_in(&self, workspace: &Name) -> Self {
+        if *workspace == self.workspace {
+            self.clone()
+        } else {
+            self.as_guest_in(workspace)
+        }
+    }
+
     pub(crate) fn parse_work(workspace: &str, name: &str) -> Result<Self, NameError> {
         Ok(Self {
             workspace: Name::label(workspace)?,

@@ -13,9 +13,11 @@ mod encoding;
 #[cfg(test)]
 mod golden;
 mod history;
+mod holds;
 mod inventory;
 mod keys;
 mod meta;
+pub(crate) mod notifiers;
 mod removal;
 mod revisions;
 mod rollouts;
@@ -35,11 +37,15 @@ pub(crate) use clusters::{
 pub(crate) use credentials::{Credential, CredentialSpec};
 pub(crate) use encoding::Encoded;
 pub(crate) use history::{Departure, History, KEEP_BY_RULE, ObjectMove, Place};
+pub(crate) use holds::{
+    Freeze, FreezeKey, FreezeScope, Pin, Window, WithheldChange, WithheldDirective,
+};
 pub(crate) use inventory::{Fingerprint, Fingerprints, Inventory, ObjectSet};
 pub(crate) use keys::{AssignmentKey, Key};
 pub(crate) use meta::{Meta, new_uid};
+pub(crate) use notifiers::Notifier;
 pub(crate) use removal::{MarkedObject, RemovalSpec};
-pub(crate) use revisions::{ContentSummary, Dependency, Revision, Template};
+pub(crate) use revisions::{ContentSummary, Dependency, RequiredVariables, Revision, Template};
 pub(crate) use rollouts::{LAST_STAGE, Phase, Rollout, RolloutProgress, Step};
 pub(crate) use sources::{AppliedRevision, Source, SyncFailure};
 pub(crate) use works::{DeleteRequest, Owner, Work};

@@ -58,6 +58,9 @@ pub(crate) struct Revision {
     #[serde(rename = "restores")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) restores: Option<u32>,
+    /// It is an undo that passes closed windows.
+    #[serde(rename = "urgent", default, skip_serializing_if = "is_default")]
+    pub(crate) urgent: bool,
     /// Its apply was confirmed, so it may prune most of what a chart has given a cluster.
     #[serde(rename = "confirmed", default, skip_serializing_if = "is_default")]
     pub(crate) confirmed: bool,
@@ -80,6 +83,7 @@ impl Revision {
             summary: None,
             dependencies: BTreeMap::new(),
             restores: None,
+            urgent: false,
             confirmed: false,
         }
     }
@@ -138,6 +142,19 @@ pub(crate) struct Template {
     pub(crate) targets: Arc<WorkSpec>,
     #[serde(rename = "variables")]
     pub(crate) variables: BTreeSet<String>,
+    /// None in a revision of an earlier release, where any of `variables` may be required.
+    #[serde(rename = "required", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) required: Option<RequiredVariables>,
     #[serde(rename = "chart", default, skip_serializing_if = "Option::is_none")]
     pub(crate) chart: Option<Chart>,
+}
+
+/// The vars and secrets that a revision uses somewhere without a default.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RequiredVariables {
+    #[serde(rename = "everywhere", default, skip_serializing_if = "is_default")]
+    pub(crate) everywhere: BTreeSet<String>,
+    /// By the index of the override that has them.
+    #[serde(rename = "by_override", default, skip_serializing_if = "is_default")]
+    pub(crate) by_override: BTreeMap<usize, BTreeSet<String>>,
 }

@@ -30,6 +30,9 @@ pub(crate) struct Rollout {
     /// The soak is over, and the stage's clusters have been asked to report again.
     #[serde(rename = "confirming", default, skip_serializing_if = "is_default")]
     pub(crate) confirming: bool,
+    /// A check has gone without an answer during the soak, which starts over when all have one.
+    #[serde(rename = "unchecked", default, skip_serializing_if = "is_default")]
+    pub(crate) unchecked: bool,
     /// Failures that somebody has resumed past.
     #[serde(rename = "tolerated")]
     pub(crate) tolerated: u32,
@@ -64,6 +67,7 @@ impl Rollout {
     pub(crate) fn stop_soak(&mut self) {
         self.soaking = None;
         self.confirming = false;
+        self.unchecked = false;
     }
 }
 

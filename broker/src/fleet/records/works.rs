@@ -11,7 +11,7 @@ use towline_common::model::{
     bundle::Digest,
     clock::{Time, parse_duration},
     names::Name,
-    states::RevisionOutcome,
+    states::{RevisionOutcome, WindowPolicy, WorkState},
 };
 use towline_proto::v1::{self, Placement, WorkSpec};
 
@@ -73,6 +73,14 @@ pub(crate) struct Work {
     pub(crate) traceparent: Option<Arc<str>>,
     #[serde(rename = "owner", default, skip_serializing_if = "is_default")]
     pub(crate) owner: Option<Owner>,
+    /// Of the document that its Source last applied, from when it lost that owner until it is
+    /// edited. A Source that takes it with the same document leaves it as it is.
+    #[serde(rename = "released_document")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) released_document: Option<Digest>,
+    /// The last state of the latest revision that an event has told of.
+    #[serde(rename = "announced", default, skip_serializing_if = "is_default")]
+    pub(crate) announced: Option<WorkState>,
 }
 
 /// The Source, or the `--owner` of the apply, that manages a Work.
@@ -126,6 +134,8 @@ impl Work {
             recent_losses: BTreeMap::new(),
             traceparent: None,
             owner: None,
+            released_document: None,
+            announced: None,
         }
     }
 
@@ -255,6 +265,10 @@ impl Work {
         self.spec.rollout.as_ref().unwrap_or(&AT_ONCE)
     }
 
+    pub(crate) fn ignores_windows(&self) -> bool {
+        self.rollout_spec().windows.parse() == Ok(WindowPolicy::Ignore)
+    }
+
     pub(crate) fn phase(&self) -> Option<&Phase> {
         self.rollout.as_ref().map(|rollout| &rollout.phase)
     }
@@ -303,6 +317,6 @@ impl Work {
     /// Whether a copy is as good as it will get: Healthy at the latest revision or, once that has
     /// stopped, at its own.
     pub(crate) fn has_arrived(&self, assignment: &Assignment) -> bool {
-        assignment.is_healthy() && (self.has_stopped_rollout() || !assignment.awaits_turn())
+        assignment.is_healthy() && (self.has_stopped_rollout() || !assignment.is_behind())
     }
 }

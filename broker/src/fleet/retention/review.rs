@@ -9,7 +9,7 @@ use super::{
 use crate::fleet::{
     assignment::{issue::Reissue, removal::issue_tombstone},
     model::{changes::RecordKey, fleet::Fleet, tx::Tx},
-    records::{Assignment, AssignmentKey, Key},
+    records::{Assignment, AssignmentKey, Key, WithheldChange},
 };
 
 /// Takes back this change's tombstones where a successor is awaited, and issues those that have
@@ -23,6 +23,9 @@ pub(crate) fn review_retained(tx: &mut Tx) {
     for key in &departing {
         if let Some(retained) = as_retained(tx, key) {
             tx.put_assignment(key, Some(retained));
+        }
+        // A hold may have retained it already.
+        if tx.retained.contains(key) {
             moved.insert(key.work_key());
         }
     }
@@ -67,9 +70,10 @@ fn as_retained(tx: &Tx, key: &AssignmentKey) -> Option<Assignment> {
         running_removal_spec: tombstone.running_removal_spec.clone(),
         rendering: None,
         progress: None,
+        withheld: old.withheld.clone().filter(|it| it.directive.is_some()),
         ..Assignment::clone(old)
     };
-    if tombstone.suspend != old.suspend {
+    if tombstone.suspend != old.suspend || retained.soak.take().is_some() {
         retained.reissue_at(tombstone.sequence);
     }
     Some(retained)
@@ -104,6 +108,7 @@ fn clusters_to_review(tx: &Tx) -> BTreeSet<Key> {
             Some((
                 assignment.sequence,
                 assignment.retained,
+                assignment.withheld_change(),
                 assignment.is_current(),
                 assignment.render_state().map(mem::discriminant),
             ))
@@ -145,6 +150,7 @@ fn releasable_on(fleet: &Fleet, cluster: &Key) -> Vec<AssignmentKey> {
     let contents = ClusterContents::of(fleet, cluster);
     fleet
         .retained_on(cluster)
+        .filter(|key| fleet.assignments[*key].withheld_change() != Some(WithheldChange::Removal))
         .filter(|key| contents.successor(key).is_none())
         .cloned()
         .collect()

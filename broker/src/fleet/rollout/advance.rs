@@ -5,6 +5,8 @@ use towline_common::model::text::{count, list_some};
 use super::{
     planner::{RolloutAction, next_rollout_action},
     progress::set_step,
+    soaks::{Breaches, follow_soak},
+    turn::take_turn,
 };
 use crate::fleet::{
     assignment::{
@@ -42,14 +44,7 @@ fn carry_out(tx: &mut Tx, key: &Key, work: &Work, action: RolloutAction) {
     let sequence = tx.sequence;
     let revision = work.latest.number;
     match action {
-        RolloutAction::Start(cluster) => {
-            let at = AssignmentKey::new(key, &cluster);
-            let step = Step::Sent {
-                since: sequence,
-                from: tx.assignments[&at].revision(),
-            };
-            set_step(tx, &at, work, step, Some(revision));
-        }
+        RolloutAction::Start(cluster) => take_turn(tx, &AssignmentKey::new(key, &cluster), work),
         RolloutAction::Expire(cluster) => {
             let at = AssignmentKey::new(key, &cluster);
             set_step(tx, &at, work, Step::TimedOut, Some(revision));
@@ -62,8 +57,12 @@ fn carry_out(tx: &mut Tx, key: &Key, work: &Work, action: RolloutAction) {
             set_step(tx, &at, work, Step::Progressing(sequence), Some(revision));
         }
         RolloutAction::StartSoak(stage) => {
-            edit_rollout(tx, key, |rollout| rollout.soaking = Some((stage, sequence)));
+            edit_rollout(tx, key, |rollout| {
+                rollout.stop_soak();
+                rollout.soaking = Some((stage, sequence));
+            });
         }
+        RolloutAction::SpoilSoak => edit_rollout(tx, key, |rollout| rollout.unchecked = true),
         RolloutAction::StopSoak => edit_rollout(tx, key, Rollout::stop_soak),
         RolloutAction::Confirm(stage) => ask_to_confirm(tx, key, stage),
         RolloutAction::Pass(stage) => {
@@ -106,6 +105,7 @@ fn ask_to_confirm(tx: &mut Tx, key: &Key, stage: u8) {
 
 fn edit_rollout(tx: &mut Tx, key: &Key, edit: impl FnOnce(&mut Rollout)) {
     tx.edit_work(key, |work| edit(work.rollout.get_or_insert_default()));
+    follow_soak(tx, key, Breaches::Keep);
 }
 
 /// A rollback replaces the reports that say what went wrong, so the first is kept here.

@@ -8,12 +8,14 @@ use towline_common::{
         clock::parse_duration,
         names::{Labels, Name},
         selector,
+        states::WindowPolicy,
         text::quote,
     },
     string_enum,
 };
 use towline_proto::v1;
 
+use super::checks::check_checks;
 use crate::fleet::{
     model::error::{DecisionError, Result},
     records::LAST_STAGE,
@@ -132,6 +134,15 @@ pub(crate) fn check_rollout(spec: &v1::Rollout) -> Result<()> {
     let within_rollout = |invalid: Invalid| invalid.within("spec.rollout");
     check_stages(&spec.stages).map_err(within_rollout)?;
     let config = RolloutConfig::read(spec).map_err(within_rollout)?;
+    for (index, (stage, read)) in spec.stages.iter().zip(&config.stages).enumerate() {
+        check_checks(stage, !read.soak.is_zero())
+            .map_err(|invalid| invalid.within(format!("spec.rollout.stages[{index}]")))?;
+    }
+    if !spec.windows.is_empty() {
+        spec.windows
+            .parse::<WindowPolicy>()
+            .at("spec.rollout.windows")?;
+    }
     if config.max_concurrent.of(1) == 0 {
         return Err(DecisionError::ZeroMaxConcurrent);
     }

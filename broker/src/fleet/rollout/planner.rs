@@ -16,7 +16,7 @@ use crate::fleet::{
 
 /// One step of a rollout. A `Name` is a cluster's, and a `String` a stage's.
 pub(crate) enum RolloutAction {
-    /// The cluster gets the latest revision.
+    /// The cluster gets the latest revision, or is deferred if it is held.
     Start(Name),
     /// The cluster has missed the deadline.
     Expire(Name),
@@ -24,6 +24,8 @@ pub(crate) enum RolloutAction {
     Extend(Name),
     StartSoak(String),
     StopSoak,
+    /// A check gets no answer, so the time that the stage has soaked proves nothing.
+    SpoilSoak,
     /// The soak of this stage is over, and its clusters are to say that they are still Healthy.
     Confirm(u8),
     Pass(String),
@@ -75,7 +77,7 @@ pub(crate) fn next_rollout_action(
     if let Some((next, cluster)) = fleet.rollout_index.queue(key, Category::Waiting).next()
         && snapshot.is_open_to(next.stage)
         && in_flight < config.max_concurrent.of(total.all())
-        && !state.paused
+        && !snapshot.stands_still()
         && !snapshot.is_held_by_silence()
     {
         return Some(RolloutAction::Start(cluster.clone()));
@@ -87,20 +89,24 @@ pub(crate) fn next_rollout_action(
 fn end_of_stage(snapshot: &RolloutSnapshot<'_>, stopwatch: &Stopwatch) -> Option<RolloutAction> {
     let RolloutSnapshot { state, total, .. } = snapshot;
     let must_wait = |counts: &StageCounts| {
-        state.paused || (stopwatch.agents_may_be_reconnecting() && counts.silent() > 0)
+        snapshot.stands_still() || (stopwatch.agents_may_be_reconnecting() && counts.silent() > 0)
     };
     let Some((stage, counts)) = snapshot.stage() else {
-        let is_done =
-            state.phase == Phase::Running && total.is_settled() && total.of(Category::Healthy) > 0;
+        let has_healthy = total.is_settled() && total.of(Category::Healthy) > 0;
+        let is_done = state.phase == Phase::Running && has_healthy && !snapshot.is_mostly_held();
         return (is_done && !must_wait(total)).then_some(RolloutAction::Complete);
     };
-    let unconfirmed = counts.of(Category::Unconfirmed);
-    let has_enough = counts.of(Category::Healthy) + unconfirmed >= stage.needs(counts.all());
+    let undecided = counts.undecided();
+    let has_enough = counts.of(Category::Healthy) + undecided >= stage.needs(counts.all());
     let is_ready =
-        has_enough && unconfirmed == 0 && counts.is_settled() && !snapshot.awaits_approval();
+        has_enough && undecided == 0 && counts.is_settled() && !snapshot.awaits_approval();
     match snapshot.soak_start() {
         Some(_) if !has_enough => Some(RolloutAction::StopSoak),
+        Some(_) if counts.of(Category::Unchecked) > 0 && !state.unchecked => {
+            Some(RolloutAction::SpoilSoak)
+        }
         _ if !is_ready => None,
+        Some(_) if state.unchecked => Some(RolloutAction::StartSoak(stage.name.into())),
         None if !stage.soak.is_zero() => Some(RolloutAction::StartSoak(stage.name.into())),
         Some(since) if !state.confirming => (stopwatch.since(since) >= stage.soak)
             .then_some(RolloutAction::Confirm(snapshot.current as u8)),
@@ -109,8 +115,8 @@ fn end_of_stage(snapshot: &RolloutSnapshot<'_>, stopwatch: &Stopwatch) -> Option
     }
 }
 
-/// Whether the rollout of a dependency, or of one of theirs, has yet to get through a cluster. It
-/// has deadlines of its own.
+/// Whether the rollout of a dependency, or of one of theirs, has yet to get through a cluster, as
+/// it has deadlines of its own; or whether a hold keeps that dependency back there.
 fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
     let mut pending = vec![key.clone()];
     let mut seen = BTreeSet::from([&key.name]);
@@ -124,6 +130,7 @@ fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
         let is_on_its_way = assignment
             .progress
             .is_some_and(|progress| !matches!(progress.step, Step::WasHealthy | Step::TimedOut));
+        let is_held = assignment.withheld.is_some();
         let agent_waits = assignment.waits_for_dependency() && assignment.is_current();
         if agent_waits || assignment.render_awaits_dependency() {
             for name in work.latest.dependencies.keys() {
@@ -131,7 +138,7 @@ fn awaits_dependency(fleet: &Fleet, key: &Key, cluster: &Name) -> bool {
                     pending.push(key.beside(name));
                 }
             }
-        } else if next != *key && work.is_rolling_out() && is_on_its_way {
+        } else if next != *key && (work.is_rolling_out() && is_on_its_way || is_held) {
             return true;
         }
     }

@@ -5,9 +5,11 @@ use towline_common::model::states::AssignmentState;
 use super::{config::stage_of, snapshot::RolloutSnapshot};
 use crate::fleet::{
     assignment::{
-        content::set_revision,
+        content::point_at_revision,
         issue::{Notify, issue},
+        withheld_change::is_urgent_undo,
     },
+    hold::barrier::Barrier,
     model::{assignment_state::Connectivity, fleet::Fleet, tx::Tx},
     records::{Assignment, AssignmentKey, Cluster, Key, Phase, RolloutProgress, Step, Work},
 };
@@ -82,6 +84,7 @@ fn revision_while_waiting(
     }
 }
 
+/// Whoever calls this for a new revision has asked whether a hold forbids it.
 pub(crate) fn set_step(
     tx: &mut Tx,
     key: &AssignmentKey,
@@ -94,7 +97,10 @@ pub(crate) fn set_step(
         progress.step = step;
         progress.lost_with = None;
     }
-    set_revision(tx, key, &mut next, work, revision);
+    if revision != next.revision() {
+        next.urgent = is_urgent_undo(work, &next, revision);
+        point_at_revision(tx, key, &mut next, work, revision);
+    }
     issue(tx, key, next, Notify::IfChanged);
 }
 
@@ -122,7 +128,12 @@ pub(crate) fn resolve_sent(
         let step = Step::Progressing(tx.sequence);
         set_step(tx, key, &work, step, assignment.revision());
     } else {
-        let revision = revision_while_waiting(tx, key, &work, progress.stage, from);
+        let is_free = Barrier::at(tx, key, &work, tx.now).is_absent();
+        let revision = match &assignment.pin {
+            Some(pin) => Some(pin.revision),
+            None if is_free => revision_while_waiting(tx, key, &work, progress.stage, from),
+            None => from,
+        };
         set_step(tx, key, &work, Step::Waiting, revision);
     }
 }

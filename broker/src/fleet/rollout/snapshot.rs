@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
-use towline_common::model::clock::Time;
+use towline_common::model::{clock::Time, names::Name};
+use towline_proto::v1::CheckResult;
 
 use super::config::{RolloutConfig, Stage};
 use crate::fleet::{
-    model::{fleet::Fleet, rollout_index::StageCounts},
+    hold::active::freezes_of_work,
+    model::{
+        checks::{Verdict, verdict},
+        fleet::Fleet,
+        rollout_index::{Category, StageCounts},
+    },
     records::{Key, Phase, Rollout, Work},
 };
 
@@ -19,6 +25,26 @@ pub(crate) struct RolloutSnapshot<'a> {
     pub(crate) total: StageCounts,
     /// The first stage that has not passed.
     pub(crate) current: usize,
+    /// A freeze covers the Work on every cluster.
+    pub(crate) is_frozen: bool,
+    /// One of the checks that get no answer.
+    pub(crate) unanswered: Option<Unanswered>,
+}
+
+pub(crate) struct Unanswered {
+    pub(crate) cluster: Name,
+    pub(crate) result: CheckResult,
+}
+
+impl Unanswered {
+    fn first(fleet: &Fleet, key: &Key) -> Option<Self> {
+        let (_, cluster) = fleet.rollout_index.queue(key, Category::Unchecked).next()?;
+        let Verdict::Unanswered(result) = verdict(fleet.assignment(key, cluster)?) else {
+            return None;
+        };
+        let cluster = cluster.clone();
+        Some(Self { cluster, result })
+    }
 }
 
 impl<'a> RolloutSnapshot<'a> {
@@ -42,8 +68,14 @@ impl<'a> RolloutSnapshot<'a> {
         for later in counts.iter_mut().skip(current + 1) {
             *later = later.without_earlier_losses();
         }
+        let total: StageCounts = counts.iter().copied().sum();
+        let has_unanswered = total.of(Category::Unchecked) > 0;
         Some(Self {
-            total: counts.iter().copied().sum(),
+            total,
+            is_frozen: freezes_of_work(fleet, key).next().is_some(),
+            unanswered: has_unanswered
+                .then(|| Unanswered::first(fleet, key))
+                .flatten(),
             config,
             state,
             counts,
@@ -55,6 +87,30 @@ impl<'a> RolloutSnapshot<'a> {
     pub(crate) fn stage(&self) -> Option<(&Stage<'a>, StageCounts)> {
         let stage = self.config.stages.get(self.current)?;
         Some((stage, self.counts[self.current]))
+    }
+
+    /// No further cluster takes the revision, and no stage passes.
+    pub(crate) fn stands_still(&self) -> bool {
+        self.state.paused || self.is_frozen
+    }
+
+    /// Most clusters are still to get the revision when their holds end. The rollout waits for
+    /// that, as only one that is under way can halt or roll back.
+    pub(crate) fn is_mostly_held(&self) -> bool {
+        self.total.of(Category::Held) * 2 > self.total.all()
+    }
+
+    /// Whether waiting alone may never move it.
+    pub(crate) fn needs_attention(&self) -> bool {
+        if self.state.phase != Phase::Running || self.stands_still() || self.awaits_approval() {
+            return false;
+        }
+        let (needed, counts) = match self.stage() {
+            Some((stage, counts)) => (stage.needs(counts.all()), counts),
+            None => (1, self.total),
+        };
+        let never = counts.of(Category::Pinned) + counts.failed() + counts.silent();
+        counts.all() - never < needed || self.unanswered.is_some() || self.silenced().is_some()
     }
 
     pub(crate) fn awaits_approval(&self) -> bool {
@@ -80,7 +136,8 @@ impl<'a> RolloutSnapshot<'a> {
     /// As sequences follow the clock, this is when the soak ends unless the broker loses sight
     /// meanwhile.
     pub(crate) fn soak_end(&self) -> Option<Time> {
-        Some(Time(self.soak_start()?) + self.stage()?.0.soak)
+        let start = self.soak_start().filter(|_| !self.state.unchecked)?;
+        Some(Time(start) + self.stage()?.0.soak)
     }
 
     /// The counts in which most who took the revision have fallen silent: the current stage's, or

@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use towline_common::model::{clock::Time, states::Capability};
+use towline_common::model::{clock::Time, names::Name, states::Capability};
 
 use crate::fleet::{
-    assignment::health_rules::resend_health_rules,
+    assignment::{health_rules::resend_health_rules, withheld_directive::withhold_if_missed},
     auth::identity::{Identity, authenticate},
+    freeze::recover_freeze,
     model::{
         error::{DecisionError, Result},
         fleet::Fleet,
         tx::Tx,
     },
-    records::{Cluster, Key},
-    recovery::compare::{HeldWork, compare_held},
+    records::{Cluster, Freeze, Key},
+    recovery::{
+        compare::{HeldWork, compare_held},
+        gaps::is_lost_sequence,
+    },
     rollout::progress::resolve_sent,
 };
 
@@ -25,6 +29,8 @@ pub(crate) struct Hello {
     pub(crate) certificate_expiry: Time,
     /// The id of the broker that it has reached.
     pub(crate) broker: String,
+    /// Those that it obeys, each with the workspace that set it.
+    pub(crate) freezes: Vec<(Name, Freeze)>,
 }
 
 /// Returns the session's fencing number. The cluster counts as connected only once the agent has
@@ -52,6 +58,7 @@ pub(crate) fn open_session(
     agent.certificate_expiry = Some(hello.certificate_expiry);
     agent.broker = hello.broker;
     tx.put_cluster(host, Some(cluster));
+    recover_lost_freezes(tx, host, hello.freezes);
     compare_held(tx, host, held);
     if is_upgraded {
         resend_health_rules(tx, host);
@@ -59,7 +66,28 @@ pub(crate) fn open_session(
     if was_silent {
         resolve_all_sent(tx, host, held);
     }
+    withhold_missed_changes(tx, host, held);
     Ok(tx.sequence)
+}
+
+/// Otherwise a restore would have agents revert the hand edits that a freeze protects.
+fn recover_lost_freezes(tx: &mut Tx, host: &Key, freezes: Vec<(Name, Freeze)>) {
+    for (workspace, freeze) in freezes {
+        if is_lost_sequence(tx, freeze.sequence) {
+            recover_freeze(tx, &host.as_known_in(&workspace), freeze);
+        }
+    }
+}
+
+/// A change that the agent was away for must not reach it under a hold.
+fn withhold_missed_changes(tx: &mut Tx, host: &Key, held: &HashMap<Key, HeldWork>) {
+    let fleet = Fleet::clone(tx);
+    for record in fleet.records_of(host) {
+        for (at, _) in fleet.assignments_on(&record) {
+            let digest = held.get(&at.work_key()).and_then(|held| held.digest);
+            withhold_if_missed(tx, at, digest);
+        }
+    }
 }
 
 fn resolve_all_sent(tx: &mut Tx, host: &Key, held: &HashMap<Key, HeldWork>) {

@@ -1,5 +1,6 @@
 //! Records what agents say: sessions opening and closing, facts, and the status of Works.
 
 pub(crate) mod brokers;
+pub(crate) mod freeze_orders;
 pub(crate) mod lifecycle;
 pub(crate) mod report;

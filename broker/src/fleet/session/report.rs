@@ -15,7 +15,9 @@ use crate::fleet::{
         issue::update_arriving,
         redaction::{has_secrets, redact_secrets, redact_status},
         removal::drop_assignment,
+        soak::{breach_in, update_soak},
         stalled::{follow_facts, resume_stalled_renders},
+        withheld_directive::follow_held_report,
     },
     auth::identity::{Identity, authenticate},
     cluster::remove::finish_removing_cluster,
@@ -142,13 +144,8 @@ fn updated_agent(old: &AgentStatus, update: StatusUpdate) -> AgentStatus {
 
 fn record_work_update(tx: &mut Tx, host: &Key, update: WorkUpdate) {
     // The cluster comes from the certificate, so an agent can reach no assignment but its own.
-    let cluster = if update.work.workspace == host.workspace {
-        host.clone()
-    } else {
-        host.as_guest_in(&update.work.workspace)
-    };
     let key = AssignmentKey {
-        cluster,
+        cluster: host.as_known_in(&update.work.workspace),
         work: update.work.name,
     };
     let assignment = match tx.assignments.get(&key) {
@@ -182,14 +179,20 @@ fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut 
     if changes_nothing(assignment, &report) {
         return;
     }
-    let state = report.state;
-    let is_failure = matches!(state, AssignmentState::Failed | AssignmentState::Diverged);
-    if is_failure && assignment.answer().is_none_or(|last| last.state != state) {
-        let event = Event::new(format!("Assignment{state}"), report.status.decode().message);
-        tx.record_state(event.on_assignment(key));
+    let had_been_healthy = assignment.has_been_healthy();
+    if had_been_healthy && report.state == AssignmentState::Progressing {
+        report.state = AssignmentState::Degraded;
     }
+    let state = report.state;
+    record_report_events(tx, key, assignment, &report);
     let stops_waiting = assignment.waits_for_dependency() && !report.waits_for_dependency();
     let mut next = assignment.clone();
+    next.was_healthy = had_been_healthy || state == AssignmentState::Healthy;
+    follow_held_report(tx, key, &mut next, report.is_held());
+    if let Some(breach) = breach_in(assignment, &report) {
+        tx.record_state(Event::new("AssignmentFailed", &breach.message).on_assignment(key));
+        next.breach = Some(Encoded::new(&breach));
+    }
     if let Some(progress) = &mut next.progress {
         progress.lost_with = None;
     }
@@ -221,8 +224,50 @@ fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut 
     }
     next.report = Some(report);
     update_arriving(tx, key, &mut next);
+    if let Some(work) = tx.works.get(&key.work_key()) {
+        update_soak(work, &mut next);
+    }
+    if next.soak != assignment.soak {
+        next.reissue_at(tx.sequence);
+    }
     tx.put_assignment(key, Some(next));
     follow_reported_divergence(tx, key, state);
+}
+
+fn record_report_events(
+    tx: &mut Tx,
+    key: &AssignmentKey,
+    assignment: &Assignment,
+    report: &Report,
+) {
+    let mut record = |reason: &str, message: &str| {
+        tx.record_state(Event::new(reason, message).on_assignment(key));
+    };
+    let state = report.state;
+    let answered = assignment.answer().map(|answer| answer.state);
+    let last = assignment.report.as_ref();
+    let was_degraded = last.is_some_and(|last| last.state == AssignmentState::Degraded);
+    let status = report.status.decode();
+    match state {
+        AssignmentState::Failed | AssignmentState::Diverged if answered != Some(state) => {
+            record(&format!("Assignment{state}"), &status.message);
+        }
+        AssignmentState::Degraded if !was_degraded => record("AssignmentDegraded", &status.message),
+        AssignmentState::Healthy if was_degraded => {
+            let message = format!("revision {} is Healthy", status.revision);
+            record("AssignmentHealthyAgain", &message);
+        }
+        _ => {}
+    }
+    if let Some(repair) = status.last_repair
+        && last.is_none_or(|last| last.status.decode().last_repair.as_ref() != Some(&repair))
+    {
+        let message = match repair.count {
+            0 | 1 => repair.message,
+            repairs => format!("{repairs} repairs; the last: {}", repair.message),
+        };
+        record("DriftRepaired", &message);
+    }
 }
 
 /// A report that repeats the last one still counts where the broker waits for an answer.

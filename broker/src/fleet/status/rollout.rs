@@ -3,7 +3,9 @@
 use towline_common::model::{states::RolloutState, text::count};
 
 use crate::fleet::{
-    model::rollout_index::Category, records::Phase, rollout::snapshot::RolloutSnapshot,
+    model::rollout_index::Category,
+    records::Phase,
+    rollout::snapshot::{RolloutSnapshot, Unanswered},
 };
 
 pub(crate) const NO_TARGETS: &str = "no cluster matches the placement";
@@ -33,6 +35,10 @@ pub(crate) fn rollout_condition(snapshot: &RolloutSnapshot<'_>) -> RolloutCondit
             RolloutCondition::new(RolloutState::Paused, "the rollout is paused")
         }
         Phase::Completed => RolloutCondition::new(RolloutState::Completed, ""),
+        Phase::Running if snapshot.is_frozen => RolloutCondition::new(
+            RolloutState::Progressing,
+            "the rollout stands still, as it is frozen",
+        ),
         Phase::Running => running_condition(snapshot),
     }
 }
@@ -42,7 +48,11 @@ fn running_condition(snapshot: &RolloutSnapshot<'_>) -> RolloutCondition {
         return RolloutCondition::new(RolloutState::Progressing, NO_TARGETS);
     }
     let Some((stage, counts)) = snapshot.stage() else {
-        return RolloutCondition::new(RolloutState::Progressing, "waiting for the last clusters");
+        let message = match snapshot.total.held() {
+            0 => "waiting for the last clusters".into(),
+            held => format!("waiting for the last clusters, {held} held"),
+        };
+        return RolloutCondition::new(RolloutState::Progressing, message);
     };
     let name = stage.name;
     if snapshot.awaits_approval() {
@@ -64,6 +74,13 @@ fn running_condition(snapshot: &RolloutSnapshot<'_>) -> RolloutCondition {
         );
         return RolloutCondition::new(RolloutState::Progressing, message);
     }
+    if let Some(Unanswered { cluster, result }) = &snapshot.unanswered {
+        let message = format!(
+            "stage {name} waits, as check {} has no answer on {cluster}: {}",
+            result.name, result.message
+        );
+        return RolloutCondition::new(RolloutState::Soaking, message);
+    }
     if snapshot.state.confirming {
         let message = format!("stage {name} has soaked, and waits to hear from its clusters");
         return RolloutCondition::new(RolloutState::Soaking, message);
@@ -79,8 +96,13 @@ fn running_condition(snapshot: &RolloutSnapshot<'_>) -> RolloutCondition {
         )
     } else if counts.is_settled() && healthy < needed {
         let silent = counts.silent();
+        let held = match counts.held() {
+            0 => String::new(),
+            held => format!(", {held} held"),
+        };
         format!(
-            "stage {name} needs {needed} Healthy and has {healthy}, of {clusters}, {silent} silent"
+            "stage {name} needs {needed} Healthy and has {healthy}, of {clusters}, \
+             {silent} silent{held}"
         )
     } else {
         format!("stage {name} is Healthy on {healthy} of {clusters}")

@@ -2,7 +2,7 @@
 
 use towline_common::model::{
     names::Name,
-    states::{AssignmentState, RolloutState, WorkState},
+    states::{AssignmentState, HELD, RolloutState, WorkState},
     text::{count, list_some},
 };
 
@@ -26,6 +26,7 @@ pub(crate) fn work_condition(fleet: &Fleet, key: &Key, work: &Work) -> Condition
     let snapshot = RolloutSnapshot::of(fleet, key, work);
     let rollout = snapshot.as_ref().map(rollout_condition);
     failed_condition(key, counts, rollout.as_ref())
+        .or_else(|| degraded_condition(key, counts))
         .or_else(|| pending_condition(fleet, key, work, counts))
         .unwrap_or_else(|| placed_condition(work, counts, rollout))
 }
@@ -80,6 +81,23 @@ fn failed_condition(
     Some(failure("AssignmentFailed", Message::with_hint(text, hint)))
 }
 
+fn degraded_condition(key: &Key, counts: StateCounts) -> Option<Condition<WorkState>> {
+    let degraded = counts.of(AssignmentState::Degraded);
+    if degraded == 0 {
+        return None;
+    }
+    let text = format!("no longer Healthy on {}", of_targets(degraded, counts));
+    let hint = Hint::FindCauseOfFailure {
+        work: key.name.clone(),
+    };
+    let message = Message::with_hint(text, hint);
+    Some(Condition::new(
+        WorkState::Degraded,
+        "AssignmentDegraded",
+        message,
+    ))
+}
+
 /// For a Work that has fewer clusters than its placement asks for.
 fn pending_condition(
     fleet: &Fleet,
@@ -124,8 +142,17 @@ fn placed_condition(
     let behind = counts.of(AssignmentState::Pending) + counts.of(AssignmentState::Progressing);
     if behind > 0 {
         let message = format!("not yet Healthy on {}", of_targets(behind, counts));
+        let is_busy = rollout.as_ref().is_some_and(|rollout| {
+            !matches!(
+                rollout.state,
+                RolloutState::Progressing | RolloutState::Completed
+            )
+        });
         return match rollout {
             _ if work.spec.suspend => progressing("Suspended", message),
+            _ if behind == counts.held && !is_busy => {
+                progressing(HELD, format!("held on {}", of_targets(behind, counts)))
+            }
             Some(rollout) if rollout.state != RolloutState::Completed => progressing(
                 rollout.state.as_str(),
                 format!("{message}; {}", rollout.message),
@@ -148,20 +175,21 @@ fn placed_condition(
 }
 
 /// Whether the latest revision's rollout is over or, without one, it is Healthy wherever it has
-/// been heard of.
+/// been heard of, and no hold keeps it back.
 pub(crate) fn latest_has_completed(fleet: &Fleet, key: &Key, work: &Work) -> bool {
     if let Some(rollout) = &work.rollout {
         return rollout.phase == Phase::Completed;
     }
     let counts = fleet.state_counts(key);
     let healthy = counts.of(AssignmentState::Healthy);
-    if healthy == 0 || healthy + counts.of(AssignmentState::Unknown) != counts.targets() {
+    let deferred = counts.of(AssignmentState::Unknown) + counts.held;
+    if healthy == 0 || healthy + deferred != counts.targets() {
         return false;
     }
     // Silence does not clear what a cluster has said against it.
     fleet
         .work_assignments(key)
-        .filter(|(_, assignment)| !assignment.is_leaving())
+        .filter(|(_, assignment)| !assignment.is_leaving() && assignment.withheld.is_none())
         .filter_map(|(_, assignment)| assignment.answer())
         .all(|answer| answer.state == AssignmentState::Healthy)
 }

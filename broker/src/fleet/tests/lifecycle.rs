@@ -160,6 +160,7 @@ fn sessions_that_never_catch_up_do_not_keep_a_cluster_green() {
     let mut world = World::with_clusters(&["a"]);
     let (identity, old) = world.agents["a"].clone();
     let hello = Hello {
+        freezes: Vec::new(),
         member_uid: "a".into(),
         agent_version: String::new(),
         capabilities: Default::default(),

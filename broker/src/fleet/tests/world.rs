@@ -34,6 +34,7 @@ use crate::{
         cluster::apply::{ClusterDraft, label_cluster},
         due::{
             finish::finish_tx,
+            holds::{end_due_holds, has_due_holds},
             timers::{due_works, hears_no_agent, run_due, start_stopwatch},
         },
         model::{
@@ -194,6 +195,7 @@ impl World {
         let identity = self.agents[name].0.clone();
         let capabilities = Capability::ALL.iter().copied().collect();
         let hello = Hello {
+            freezes: Vec::new(),
             member_uid: name.into(),
             agent_version: String::new(),
             capabilities,
@@ -373,17 +375,30 @@ impl World {
         state: AssignmentState,
         reason: &str,
     ) {
-        let Some(assignment) = self
-            .fleet
-            .assignments
-            .get(&AssignmentKey::new(&key(work), &key(cluster).name))
-        else {
-            return;
-        };
-        let status = Encoded::new(&v1::AssignmentStatus {
-            state: state.to_string(),
+        let status = v1::AssignmentStatus {
             reason: reason.into(),
             ..Default::default()
+        };
+        self.answer_with(cluster, work, state, status);
+    }
+
+    pub(super) fn answer_with(
+        &mut self,
+        cluster: &str,
+        work: &str,
+        state: AssignmentState,
+        status: v1::AssignmentStatus,
+    ) {
+        let at = AssignmentKey::new(&key(work), &key(cluster).name);
+        let Some(assignment) = self.fleet.assignments.get(&at) else {
+            return;
+        };
+        let digest = assignment.digest().map(|digest| digest.to_string());
+        let status = Encoded::new(&v1::AssignmentStatus {
+            state: state.to_string(),
+            revision: assignment.desired.revision().unwrap_or_default(),
+            digest: digest.unwrap_or_default(),
+            ..status
         });
         let update = WorkUpdate {
             work: key(work),
@@ -414,6 +429,9 @@ impl World {
         } else {
             self.stopwatch.advance(Duration::ZERO, self.fleet.sequence);
             self.stopwatch.advance(time, self.fleet.sequence);
+        }
+        while has_due_holds(&self.fleet, self.now) {
+            self.run(end_due_holds);
         }
         let due = due_works(&self.fleet, &self.stopwatch);
         self.run(|tx| run_due(tx, &due));
@@ -521,6 +539,10 @@ fn copy(fleet: &Fleet, key: &RecordKey) -> Record {
         RecordKey::Authority => Record::Authority(stored(&fleet.authority)),
         RecordKey::Broker(id) => Record::Broker(id.clone(), stored(fleet.brokers.get(&id))),
         RecordKey::Cluster(key) => Record::Cluster(key.clone(), stored(fleet.clusters.get(&key))),
+        RecordKey::Freeze(key) => Record::Freeze(key.clone(), stored(fleet.freezes.get(&key))),
+        RecordKey::Notifier(key) => {
+            Record::Notifier(key.clone(), stored(fleet.notifiers.get(&key)))
+        }
         RecordKey::RestoreHistory => Record::RestoreHistory(stored(&fleet.restores)),
         RecordKey::Revocation(id) => {
             Record::Revocation(id.clone(), stored(fleet.revocations.get(&id)))

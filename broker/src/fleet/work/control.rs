@@ -11,7 +11,10 @@ use crate::fleet::{
         tx::Tx,
     },
     records::{Key, Phase},
-    rollout::commands::{RolloutCommand, decide_command},
+    rollout::{
+        commands::{RolloutCommand, decide_command},
+        soaks::{Breaches, follow_soak},
+    },
 };
 
 pub(crate) fn control_rollout(
@@ -38,6 +41,11 @@ pub(crate) fn control_rollout(
     if released > 0 && matches!(work.phase(), None | Some(Phase::RolledBack(_))) {
         return Ok(());
     }
+    // The checks are made afresh, so a cluster that breached one is no failure to be tolerated.
+    if resumes && !is_paused && matches!(work.phase(), Some(Phase::Halted(_))) {
+        follow_soak(tx, key, Breaches::Forget);
+    }
+    let work = tx.work(key)?;
     let refuse = |problem| DecisionError::Rollout {
         work: key.name.clone(),
         problem,
@@ -45,6 +53,7 @@ pub(crate) fn control_rollout(
     if let Some(edit) = decide_command(tx, key, work, command).map_err(refuse)? {
         tx.record_action(edit.event);
         tx.edit_work(key, |work| work.rollout = Some(edit.rollout));
+        follow_soak(tx, key, Breaches::Keep);
         advance_rollout(tx, key);
     }
     Ok(())

@@ -32,9 +32,11 @@ pub(crate) fn delete_work(
     work.revived = false;
     tx.put_work(key, Some(work.clone()));
     // The tombstones take what they need from the rollout and the earlier revisions, which can then
-    // go.
+    // go, unless a hold keeps one of them running.
     place_work(tx, key, Reissue::None);
-    work.earlier = Vec::new();
+    if tx.withheld_from(key).next().is_none() {
+        work.earlier = Vec::new();
+    }
     work.rollout = None;
     tx.put_work(key, Some(work));
     end_divergence(tx, key);

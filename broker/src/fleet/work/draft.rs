@@ -233,6 +233,7 @@ fn template_of(
     Ok(Some(Template {
         targets: Arc::new(targets),
         variables,
+        required: None,
         chart: has_chart.then(|| chart_of(content)).transpose()?,
     }))
 }

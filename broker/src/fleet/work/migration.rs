@@ -46,7 +46,7 @@ pub(crate) fn add_summaries<E>(
 }
 
 /// None if the content can no longer be read.
-fn summary_of(content: &WorkSpec) -> Option<ContentSummary> {
+pub(crate) fn summary_of(content: &WorkSpec) -> Option<ContentSummary> {
     let mut ids = Vec::new();
     for text in &content.manifests {
         let (id, _) = render::read_object(text, &content.default_namespace).ok()?;

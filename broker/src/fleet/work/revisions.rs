@@ -14,8 +14,6 @@ use crate::fleet::{
     records::{Fingerprint, Key, Revision, Work},
 };
 
-const KEPT_REVISIONS: usize = 10;
-
 pub(crate) fn kept_revision<'a>(key: &Key, work: &'a Work, number: u32) -> Result<&'a Revision> {
     work.revision(number).ok_or_else(|| {
         let work = key.clone();
@@ -57,6 +55,7 @@ pub(crate) fn new_revision(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Revisi
             };
             revision.note = format!("undo to revision {restored}{how}");
             revision.restores = Some(*restored);
+            revision.urgent = *urgent;
         }
         Origin::Recovered {
             cluster,
@@ -88,7 +87,8 @@ pub(crate) fn last_good_revision(earlier: &[Revision], latest: &Revision) -> Opt
     (!is_undone).then_some(completed)
 }
 
-/// Those that a cluster runs or may go back to, and the last of `revisions` that completed.
+/// Those that a cluster runs, is pinned to or may go back to,
+/// and the last of `revisions` that completed.
 pub(crate) fn revisions_in_use(fleet: &Fleet, key: &Key, revisions: &[Revision]) -> BTreeSet<u32> {
     let assigned = fleet.work_assignments(key).flat_map(|(_, it)| {
         [
@@ -96,6 +96,7 @@ pub(crate) fn revisions_in_use(fleet: &Fleet, key: &Key, revisions: &[Revision])
             it.desired.revision(),
             it.sent_in_place_of(),
             it.previous,
+            it.pin.as_ref().map(|pin| pin.revision),
         ]
     });
     assigned
@@ -116,8 +117,10 @@ pub(crate) fn revisions_to_keep(fleet: &Fleet, key: &Key, work: &Work) -> Vec<Re
         ..work.latest.clone()
     });
     let in_use = revisions_in_use(fleet, key, &all);
-    let newest = all.iter().rev().take(KEPT_REVISIONS - 1);
-    let newest: Vec<_> = newest.map(|revision| revision.number).collect();
+    let workspace = fleet.workspaces.get(&key.workspace);
+    let kept = workspace.map_or(1, |workspace| workspace.revisions_to_keep());
+    let newest = all.iter().rev().take(kept as usize - 1);
+    let newest: BTreeSet<_> = newest.map(|revision| revision.number).collect();
     all.retain(|revision| in_use.contains(&revision.number) || newest.contains(&revision.number));
     for revision in &mut all {
         if !in_use.contains(&revision.number) {

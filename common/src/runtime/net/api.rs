@@ -10,7 +10,8 @@ use towline_proto::v1::{
     backup_service_client::BackupServiceClient, broker_service_client::BrokerServiceClient,
     cluster_service_client::ClusterServiceClient,
     credential_service_client::CredentialServiceClient, event_service_client::EventServiceClient,
-    export_service_client::ExportServiceClient, preview_service_client::PreviewServiceClient,
+    export_service_client::ExportServiceClient, hold_service_client::HoldServiceClient,
+    notifier_service_client::NotifierServiceClient, preview_service_client::PreviewServiceClient,
     recovery_service_client::RecoveryServiceClient, source_service_client::SourceServiceClient,
     token_service_client::TokenServiceClient, work_service_client::WorkServiceClient,
     workspace_service_client::WorkspaceServiceClient,
@@ -74,6 +75,7 @@ macro_rules! services {
 services! {
     backups: BackupServiceClient, broker: BrokerServiceClient, clusters: ClusterServiceClient,
     credentials: CredentialServiceClient, events: EventServiceClient, exports: ExportServiceClient,
+    holds: HoldServiceClient, notifiers: NotifierServiceClient,
     previews: PreviewServiceClient, recovery: RecoveryServiceClient, sources: SourceServiceClient,
     tokens: TokenServiceClient, works: WorkServiceClient, workspaces: WorkspaceServiceClient
 }

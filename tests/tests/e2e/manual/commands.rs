@@ -20,12 +20,18 @@ const PROGRAMS: [&str; 4] = [
     "towline-operator",
 ];
 
-/// `rollouts::ci` and `manual::tutorial` run these pages as scripts, on real members.
-const RUN_WHOLE: [&str; 2] = ["docs/ci.md", "docs/tutorial.md"];
+/// `rollouts::ci`, `questions::manual`, `holds::runbook` and `manual::tutorial` run these pages as
+/// scripts, on real members.
+const RUN_WHOLE: [&str; 4] = [
+    "docs/ci.md",
+    "docs/fleet-commands.md",
+    "docs/incident.md",
+    "docs/tutorial.md",
+];
 
 /// A command with one of these in it is only given to its parser, which checks its flags and their
 /// values.
-const ONLY_PARSED: [&str; 10] = [
+const ONLY_PARSED: [&str; 11] = [
     // They name a server's folders, ports and hosts. `servers`, `membership` and `restoring` run
     // them.
     "towline-broker ",
@@ -40,6 +46,8 @@ const ONLY_PARSED: [&str; 10] = [
     "towline apply -f sources.yaml ",
     // It would have the broker ask a registry. `remote_charts` runs it.
     " --chart oci://",
+    // They would have the broker post to another host. `notifications` runs them.
+    "towline notifier ",
     // They never end. `dashboard` and `access` run them.
     "towline dashboard ",
     " --watch ",

@@ -46,6 +46,7 @@ async fn only_the_summoned_cluster_can_answer_and_one_that_hangs_up_is_an_error(
         hello: Some(hello),
         held: Vec::new(),
         held_complete: true,
+        freezes: Vec::new(),
     })?;
     let mut orders = asked
         .client

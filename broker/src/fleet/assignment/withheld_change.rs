@@ -1,0 +1,74 @@
+//! Points an assignment at a revision as far as its holds allow, and notes what they keep from it.
+
+use super::content::point_at_revision;
+use crate::fleet::{
+    hold::{
+        active::pin_on,
+        barrier::{Barrier, Wait},
+    },
+    model::tx::Tx,
+    records::{Assignment, AssignmentKey, Phase, WithheldChange, Work},
+};
+
+/// `wanted` is the revision that the cluster would run if nothing held it.
+pub(crate) fn set_revision(
+    tx: &Tx,
+    key: &AssignmentKey,
+    next: &mut Assignment,
+    work: &Work,
+    wanted: Option<u32>,
+) {
+    next.edit_withheld(|withheld| withheld.change = None);
+    let pinned = pin_on(tx, key, next).map(|pin| pin.revision);
+    let is_at_pin = pinned.is_some() && next.desired.revision() == pinned;
+    let mut moved = next.clone();
+    point_at_revision(tx, key, &mut moved, work, pinned.or(wanted));
+    if let Some(change) = change_between(next, &moved) {
+        moved.urgent = change == WithheldChange::Revision && is_urgent(work, next, &moved);
+        let for_pin = is_at_pin.then(Wait::default);
+        match for_pin.or_else(|| Barrier::at(tx, key, work, tx.now).to_change(moved.urgent)) {
+            Some(wait) => withhold(next, change, wait),
+            None => *next = moved,
+        }
+    } else {
+        *next = moved;
+    }
+    let is_kept_behind = pinned.is_some_and(|pinned| pinned != work.latest.number)
+        || (is_at_pin && wanted != pinned);
+    if is_kept_behind {
+        withhold(next, WithheldChange::Revision, Wait::default());
+    }
+}
+
+pub(crate) fn withhold(next: &mut Assignment, change: WithheldChange, wait: Wait) {
+    next.edit_withheld(|withheld| {
+        withheld.change = Some(change);
+        withheld.review_at = wait.until.or(withheld.review_at);
+    });
+}
+
+fn change_between(old: &Assignment, new: &Assignment) -> Option<WithheldChange> {
+    let inputs = |assignment: &Assignment| assignment.rendering.as_ref().map(|it| it.inputs);
+    if old.revision() != new.revision() {
+        Some(WithheldChange::Revision)
+    } else if inputs(old) != inputs(new) {
+        Some(WithheldChange::Rendering)
+    } else if old.digest() != new.digest() {
+        // The Work has been made anew, and has come to the same number.
+        Some(WithheldChange::Revision)
+    } else {
+        None
+    }
+}
+
+/// Whether a change of revision passes a closed window.
+fn is_urgent(work: &Work, old: &Assignment, new: &Assignment) -> bool {
+    let is_rolled_back = matches!(work.phase(), Some(Phase::RolledBack(_)));
+    let is_rollback = is_rolled_back && old.revision() == Some(work.latest.number);
+    is_rollback || is_urgent_undo(work, old, new.revision())
+}
+
+/// A first install is never urgent.
+pub(crate) fn is_urgent_undo(work: &Work, old: &Assignment, revision: Option<u32>) -> bool {
+    work.latest.urgent && revision == Some(work.latest.number) && old.revision().is_some()
+}

@@ -1,0 +1,1 @@
+//! A stage's checks, against each cluster's Prometheus.

@@ -1,0 +1,1 @@
+//! The calls that edit and watch many clusters at once.

@@ -1,0 +1,1 @@
+//! Notifiers, against receivers that fail, stall and come back.
