@@ -13,7 +13,7 @@ use towline_common::{
     model::{states::Capability, token::JoinToken},
     runtime::{backoff::Backoff, server::Monitor},
 };
-use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
+use towline_proto::v1::{Chunk, Directive, FreezeOrder, HeldWork, Summons, WorkReport};
 
 use crate::{
     api_health::Health,
@@ -295,6 +295,18 @@ impl SessionHandler for Controllers<'_> {
         self.executor
             .map(|executor| executor.held())
             .unwrap_or_default()
+    }
+
+    fn obeyed(&self) -> Vec<FreezeOrder> {
+        self.executor
+            .map(|executor| executor.obeyed())
+            .unwrap_or_default()
+    }
+
+    fn obey(&self, orders: Vec<FreezeOrder>) {
+        if let Some(executor) = self.executor {
+            executor.obey(orders);
+        }
     }
 
     fn announce(&self, directives: Vec<Directive>, kind: BatchKind) {

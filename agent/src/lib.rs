@@ -4,10 +4,12 @@
 mod agent;
 mod api_health;
 mod blockers;
+mod deadline;
 mod error;
 mod executor;
 mod exports;
 mod facts;
+mod freezes;
 mod identity;
 mod link;
 mod member;

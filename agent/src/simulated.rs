@@ -1,19 +1,27 @@
 //! An agent with the real link and no cluster, for the benchmark. It checks each bundle and reports
-//! it Healthy.
+//! it Healthy, with all of its checks passed.
 
-use std::{collections::HashMap, convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use clap::Parser;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 use tokio_stream::StreamExt;
 use tonic::transport::Channel;
 use towline_common::{
     model::{
         bundle::PackedBundle,
         manifest::ObjectId,
-        states::{AssignmentState, Capability},
+        states::{AssignmentState, Capability, CheckState},
     },
     runtime::server::Monitor,
 };
@@ -23,6 +31,7 @@ use crate::{
     blockers,
     error::AgentError,
     executor::serve_query,
+    freezes::Freezes,
     identity::{Credential, Identity, Membership},
     link::{
         BrokerClient,
@@ -34,6 +43,13 @@ use crate::{
     reports::Reports,
     work::{BatchKind, WorkKey},
 };
+
+static FROZEN_AGENTS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many of this process's simulated agents had a freeze in the last list that they got.
+pub fn frozen_agents() -> usize {
+    FROZEN_AGENTS.load(Ordering::Relaxed)
+}
 
 /// A handle on one simulated agent.
 #[derive(Clone)]
@@ -47,7 +63,14 @@ struct State {
     reports: Arc<Reports>,
     works: Mutex<HashMap<WorkKey, Held>>,
     incoming: Mutex<HashMap<WorkKey, Incoming>>,
+    freezes: Mutex<Freezes>,
     cut: Notify,
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.obey(Vec::new());
+    }
 }
 
 /// A directive whose bundle is still arriving.
@@ -117,6 +140,7 @@ impl Simulated {
             reports,
             works: Mutex::default(),
             incoming: Mutex::default(),
+            freezes: Mutex::default(),
             cut: Notify::new(),
         })))
     }
@@ -229,6 +253,7 @@ fn answer(question: v1::Question, installed: &[WorkKey]) -> v1::Answer {
                 .is_some_and(|work| installed.contains(&work)),
             ..Default::default()
         },
+        Some(Errand::ImageQuery(_)) => v1::Answer::default(),
         _ => v1::Answer {
             error: "its agent is simulated, and has no cluster".into(),
             ..Default::default()
@@ -273,8 +298,15 @@ impl State {
             digest,
             revision,
             tombstone,
+            soak,
             ..
         } = directive;
+        let checks = soak.into_iter().flat_map(|soak| soak.checks);
+        let passed = |check: v1::Check| v1::CheckResult {
+            name: check.name,
+            state: CheckState::Passed.to_string(),
+            ..Default::default()
+        };
         let state = AssignmentState::Healthy.to_string();
         let object = |id: ObjectId| v1::ObjectStatus {
             group: id.group,
@@ -290,6 +322,7 @@ impl State {
             total_objects: objects.len() as u32,
             healthy_objects: objects.len() as u32,
             objects: objects.iter().cloned().map(object).collect(),
+            checks: checks.map(passed).collect(),
             state,
             ..Default::default()
         };
@@ -322,6 +355,20 @@ impl SessionHandler for State {
             .values()
             .map(|held| held.work.clone())
             .collect()
+    }
+
+    fn obeyed(&self) -> Vec<v1::FreezeOrder> {
+        self.freezes.lock().orders(Instant::now())
+    }
+
+    fn obey(&self, orders: Vec<v1::FreezeOrder>) {
+        let mut freezes = self.freezes.lock();
+        if freezes.list.is_empty() && !orders.is_empty() {
+            FROZEN_AGENTS.fetch_add(1, Ordering::Relaxed);
+        } else if !freezes.list.is_empty() && orders.is_empty() {
+            FROZEN_AGENTS.fetch_sub(1, Ordering::Relaxed);
+        }
+        *freezes = Freezes::received(orders, "");
     }
 
     fn announce(&self, directives: Vec<v1::Directive>, kind: BatchKind) {

@@ -14,6 +14,7 @@ use super::{
     registry::{Incoming, Registry, WorkEntry},
 };
 use crate::{
+    deadline::Deadline,
     reports::receiving,
     work::{BatchKind, WorkKey},
 };
@@ -64,6 +65,7 @@ impl Executor {
             let at_hand = registry.works.get(&key).and_then(|entry| {
                 let mut contents = entry
                     .contents()
+                    .chain(entry.progress.content_before())
                     .chain(entry.refused.iter().flat_map(|desired| &desired.content));
                 contents
                     .find(|content| {
@@ -74,8 +76,9 @@ impl Executor {
             });
             // The link has answered it, and it must not be saved.
             directive.acknowledge = false;
+            let start_by = directive.start_within.take().map(Deadline::after);
             if at_hand.is_some() || directive.digest.is_empty() {
-                self.accept(registry, key, directive, at_hand, registry.batches);
+                self.accept(registry, key, directive, at_hand, start_by);
                 continue;
             }
             if is_first {
@@ -88,6 +91,7 @@ impl Executor {
                 key,
                 Incoming {
                     directive,
+                    start_by,
                     batch,
                     bytes: continued.map_or(Some(Vec::new()), |earlier| earlier.bytes),
                 },
@@ -162,8 +166,13 @@ impl Executor {
             .incoming
             .get(&key)
             .is_some_and(|incoming| incoming.directive.digest == content.digest().to_string());
-        if is_awaited && let Some(Incoming { directive, .. }) = registry.incoming.remove(&key) {
-            self.accept(registry, key, directive, Some(content), registry.batches);
+        if is_awaited && let Some(incoming) = registry.incoming.remove(&key) {
+            let Incoming {
+                directive,
+                start_by,
+                ..
+            } = incoming;
+            self.accept(registry, key, directive, Some(content), start_by);
             self.registry_changed.send_replace(());
         }
     }
@@ -189,13 +198,15 @@ impl Executor {
         key: WorkKey,
         mut directive: Directive,
         content: Option<Arc<Content>>,
-        batch: u64,
+        start_by: Option<Deadline>,
     ) {
+        let batch = registry.batches;
         directive.requires.shrink_to_fit();
         let traceparent = std::mem::take(&mut directive.traceparent).into();
         let mut desired = Desired {
             directive,
             content,
+            start_by,
             identity: self.context.membership.identity.clone(),
         };
         complete_tombstone(&mut desired, registry.works.get(&key));

@@ -1,12 +1,15 @@
 //! Keeps the Works applied.
 //!
-//! `directives` puts what the broker sends into the `registry`, and `saved` keeps that on the
-//! member. Each Work has a `reconciler`, which reads the shared `watches`, has the pure `decide`
-//! say what to do, and does it through `client`. `queries` answers the broker's questions.
+//! `directives` and `freezing` put what the broker sends into the `registry`, and `saved` keeps
+//! that on the member. Each Work has a `reconciler`, which reads the shared `watches`, has the pure
+//! `decide` say what to do, and does it through `client`. `checks` makes a soak's metric checks,
+//! and `queries` answers the broker's questions.
 
+mod checks;
 mod client;
 mod decide;
 mod directives;
+mod freezing;
 mod queries;
 mod reconciler;
 mod registry;
@@ -37,7 +40,7 @@ use self::{
     registry::{Registry, WorkEntry},
     saved::{
         UnsavedShards,
-        load::RestoredWork,
+        load::{Opened, RestoredWork},
         save::{Saver, keep_saved},
     },
     watches::Watches,
@@ -88,9 +91,13 @@ pub(crate) struct Running {
 impl Running {
     /// Starts a task for each saved Work, and the one that saves them.
     pub(crate) fn resume(context: Context, saved: Saved) -> Result<Self, NewerFormat> {
-        let (works, saver) = saved.open(&context.membership.broker_id)?;
+        let Opened {
+            works,
+            freezes,
+            saver,
+        } = saved.open(&context.membership.broker_id)?;
         let executor = Arc::new(Executor {
-            registry: Mutex::default(),
+            registry: Mutex::new(Registry::new(&context.membership.workspace, freezes)),
             registry_changed: watch::Sender::new(()),
             unsaved: UnsavedShards::default(),
             discovery: Discovery::new(context.secrets.member.clone()),

@@ -5,19 +5,22 @@ use std::{
     sync::Arc,
 };
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::is_same_object};
 use towline_proto::v1::{Dependency, Directive};
 
 use super::decide::{
     object::{live::Stamp, ownership::OwnerIntent},
+    pass::holds::Holds,
     plan::ApplyPlan,
     state::{
         desired::{Content, Desired},
         progress::{Progress, contents},
     },
 };
-use crate::work::WorkKey;
+use crate::{deadline::Deadline, freezes::Freezes, work::WorkKey};
+
+const NOT_HEALTHY: &str = "is not Healthy on this cluster";
 
 /// All Works, under one lock.
 #[derive(Default)]
@@ -32,6 +35,9 @@ pub(super) struct Registry {
     leaving_dependents: BTreeSet<WorkKey>,
     /// How many whole batches of directives have come since the agent started.
     pub(super) batches: u64,
+    pub(super) freezes: Freezes,
+    /// The workspace that the cluster has joined.
+    owner: String,
 }
 
 /// One Work, as its task, the link, the saver and the other Works see it.
@@ -48,6 +54,8 @@ pub(super) struct WorkEntry {
     pub(super) batch: u64,
     /// The sequence at which the Work is Healthy now, if it is.
     pub(super) healthy_at: Option<u64>,
+    /// The revision at which it is Healthy, while a hold keeps a later directive back.
+    pub(super) healthy_under_hold: Option<u32>,
     /// The sequence of a tombstone that has been carried out.
     pub(super) removed_at: Option<u64>,
     /// These count the changes to what is saved, and how many of them the member has.
@@ -60,6 +68,8 @@ pub(super) struct WorkEntry {
 /// A directive whose bundle is being received.
 pub(super) struct Incoming {
     pub(super) directive: Directive,
+    /// As in `Desired`.
+    pub(super) start_by: Option<Deadline>,
     pub(super) batch: u64,
     /// None once it is whole, and being unpacked.
     pub(super) bytes: Option<Vec<u8>>,
@@ -80,6 +90,7 @@ impl WorkEntry {
             traceparent: Box::default(),
             batch,
             healthy_at: None,
+            healthy_under_hold: None,
             removed_at: None,
             version: 0,
             saved: 0,
@@ -98,6 +109,28 @@ impl WorkEntry {
 }
 
 impl Registry {
+    pub(super) fn new(owner: &str, freezes: Freezes) -> Self {
+        Self {
+            freezes,
+            owner: owner.into(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn holds_on(&self, key: &WorkKey, desired: &Desired) -> Holds {
+        let start_by = desired.start_by;
+        Holds {
+            freeze: self.freezes.on(key, &self.owner, Instant::now()).cloned(),
+            is_window_closed: start_by.is_some_and(Deadline::has_passed_by_either_clock),
+        }
+    }
+
+    /// Whether a hold keeps the Work from doing what its latest directive asks.
+    fn is_held(&self, key: &WorkKey, entry: &WorkEntry) -> bool {
+        let holds = self.holds_on(key, &entry.desired);
+        holds.stops_repair() || holds.keeps_back(&entry.desired, &entry.progress)
+    }
+
     /// Brings the index of objects in line with a Work's entry.
     pub(super) fn reindex(&mut self, key: &WorkKey) {
         let Some(entry) = self.works.get_mut(key) else {
@@ -163,14 +196,14 @@ impl Registry {
         if self.incoming.contains_key(&stamp.work_key()) || self.batches == 0 {
             return OwnerIntent::Unsettled;
         }
-        let Some((_, entry)) = self.owner_of(stamp) else {
+        let Some((key, entry)) = self.owner_of(stamp) else {
             return OwnerIntent::NotHere;
         };
         let content = entry.desired.content.as_ref();
         let is_unreadable = content.is_some_and(|content| content.plan.is_err());
         if entry.wants(id) {
             OwnerIntent::Wants
-        } else if entry.desired.directive.suspend || is_unreadable {
+        } else if entry.desired.directive.suspend || is_unreadable || self.is_held(key, entry) {
             OwnerIntent::Unsettled
         } else {
             OwnerIntent::Releases
@@ -236,18 +269,19 @@ impl Registry {
             tombstone,
             ..
         } = &entry.desired.directive;
-        match awaited {
-            Some(awaited)
-                if tombstone.is_none() && awaited.uid == *uid && awaited.revision > *revision =>
-            {
-                Some(format!(
-                    "has yet to bring revision {} to this cluster",
-                    awaited.revision
-                ))
-            }
-            _ => (entry.healthy_at != Some(*sequence))
-                .then(|| "is not Healthy on this cluster".into()),
+        let is_healthy = entry.healthy_at == Some(*sequence);
+        let Some(awaited) = awaited.filter(|_| tombstone.is_none()) else {
+            return (!is_healthy).then(|| NOT_HEALTHY.into());
+        };
+        // What a hold keeps back counts as never sent.
+        let revision = entry.healthy_under_hold.unwrap_or(*revision);
+        if awaited.uid == *uid && awaited.revision > revision {
+            return Some(format!(
+                "has yet to bring revision {} to this cluster",
+                awaited.revision
+            ));
         }
+        (!is_healthy && entry.healthy_under_hold.is_none()).then(|| NOT_HEALTHY.into())
     }
 
     /// A Work that must finish leaving before this one starts to. Works that wait for each other go

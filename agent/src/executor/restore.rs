@@ -14,7 +14,7 @@ impl Running {
         let _no_saving = self.saver.lock().await;
         let saved = Saved::load(&executor.context.secrets).await?;
         let works = match saved.open(&membership.broker_id) {
-            Ok((works, _saver)) => works,
+            Ok(opened) => opened.works,
             Err(problem) => {
                 tracing::warn!("cannot look for Works that have come back: {problem}");
                 return Ok(false);

@@ -182,6 +182,29 @@ impl Drop for Subscription {
 #[derive(Default)]
 pub(super) struct Watches(Mutex<HashMap<WatchKey, Weak<Watch>>>);
 
+impl Watches {
+    /// An object with our label, if a watch that is open for this account shows it.
+    pub(super) fn shown(
+        &self,
+        account: &Option<Account>,
+        resource: &Arc<Resource>,
+        id: &ObjectId,
+    ) -> Option<Arc<Live>> {
+        let in_scope = |namespace: &str| {
+            let key = WatchKey {
+                account: account.clone(),
+                resource: resource.clone(),
+                namespace: namespace.into(),
+                name: None,
+            };
+            let watch = self.0.lock().get(&key)?.upgrade()?;
+            let is_live = matches!(watch.phase(), WatchPhase::Live);
+            watch.get(id).filter(|_| is_live)
+        };
+        in_scope("").or_else(|| in_scope(&id.namespace))
+    }
+}
+
 impl Executor {
     pub(super) fn subscribe(self: &Arc<Self>, key: &WatchKey, wake: &Arc<Notify>) -> Subscription {
         let mut watches = self.watches.0.lock();

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc};
 use futures::future::BoxFuture;
 use tonic::transport::Channel;
 use towline_common::{model::address::Address, runtime::net::Dialer};
-use towline_proto::v1::{Chunk, Directive, HeldWork, Summons, WorkReport};
+use towline_proto::v1::{Chunk, Directive, FreezeOrder, HeldWork, Summons, WorkReport};
 
 use crate::{identity::Identity, member::ApiError, work::BatchKind};
 
@@ -28,6 +28,10 @@ pub(crate) trait IdentityStore: Sync {
 pub(crate) trait SessionHandler: Sync {
     /// The Works that the agent has, for the hello.
     fn held(&self) -> Vec<HeldWork>;
+    /// The freezes that the agent obeys, for the hello.
+    fn obeyed(&self) -> Vec<FreezeOrder>;
+    /// All the freezes that bear on the cluster now.
+    fn obey(&self, orders: Vec<FreezeOrder>);
     /// A whole batch.
     fn announce(&self, directives: Vec<Directive>, kind: BatchKind);
     /// A piece of the bundle of a directive that has been announced.

@@ -121,6 +121,20 @@ pub(crate) struct Discovery {
     requests: Mutex<JoinSet<()>>,
 }
 
+async fn answer_of(
+    look_up: impl Fn(&Arc<Notify>) -> Lookup,
+) -> Result<Option<Arc<Resource>>, ApiError> {
+    let answered = Arc::new(Notify::new());
+    loop {
+        match look_up(&answered) {
+            Lookup::Served(resource) => return Ok(Some(resource)),
+            Lookup::Pending => answered.notified().await,
+            Lookup::NotServed(_) => return Ok(None),
+            Lookup::Unavailable(error, _) => return Err(error),
+        }
+    }
+}
+
 impl Discovery {
     pub(crate) fn new(member: Member) -> Self {
         Self {
@@ -178,6 +192,26 @@ impl Discovery {
             }
         }
         named
+    }
+
+    /// As `lookup`, but waits for the answer. None if the kind is not served.
+    pub(crate) async fn find(
+        &self,
+        api_version: &str,
+        kind: &str,
+        since: Instant,
+    ) -> Result<Option<Arc<Resource>>, ApiError> {
+        answer_of(|waker| self.lookup(api_version, kind, since, waker)).await
+    }
+
+    /// As `find`, but any version of the group will do.
+    pub(crate) async fn find_any_version(
+        &self,
+        api_version: &str,
+        kind: &str,
+        since: Instant,
+    ) -> Result<Option<Arc<Resource>>, ApiError> {
+        answer_of(|waker| self.lookup_any_version(api_version, kind, since, waker)).await
     }
 
     /// A request has shown that what is remembered of this version is out of date.

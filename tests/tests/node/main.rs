@@ -3,6 +3,7 @@
 mod broker_chart;
 mod changes;
 mod charts;
+mod checks;
 mod hooks;
 mod hub_operator;
 mod joining;

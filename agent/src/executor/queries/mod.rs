@@ -1,6 +1,7 @@
 //! Answers the broker's questions. Nothing here changes the cluster, or what the agent holds.
 
 mod dry_run;
+mod images;
 mod install_check;
 mod lookup;
 pub(super) mod stream;
@@ -20,6 +21,8 @@ enum QueryError {
     Lookup(#[from] lookup::LookupError),
     #[error(transparent)]
     InstallCheck(#[from] install_check::InstallCheckError),
+    #[error(transparent)]
+    Images(#[from] images::ImagesError),
     #[error("its agent does not know this errand; upgrade it")]
     Unknown,
     #[error("its agent does not hold work {0:?}")]
@@ -48,7 +51,8 @@ impl Executor {
             Some(Errand::Surrender(query)) => self.held_work(&query),
             Some(Errand::Lookup(query)) => Ok(lookup::run(&self.context.secrets, &query).await?),
             Some(Errand::InstallCheck(query)) => Ok(install_check::run(self, &query).await?),
-            Some(Errand::ImageQuery(_)) | None => Err(QueryError::Unknown),
+            Some(Errand::ImageQuery(query)) => Ok(images::run(self, &query).await?),
+            None => Err(QueryError::Unknown),
         }
     }
 

@@ -97,11 +97,13 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         &mut self,
         plan: &ApplyPlan,
         desired: &'w Desired,
+        is_stopped: bool,
         version_to_save: u64,
     ) -> ApplySnapshot<'w> {
         let mut snapshot = ApplySnapshot {
             owner: &self.work.owner,
             desired,
+            is_stopped,
             default_settle: self.work.executor.context.default_settle,
             active_since: self.subscriptions.since,
             sources: Vec::new(),

@@ -5,10 +5,16 @@ mod apis;
 #[cfg(test)]
 mod chart_tests;
 mod gather;
+#[cfg(test)]
+mod hold_tests;
+mod holds;
 mod queue;
 mod responses;
 mod send;
+mod soak;
 mod spans;
+#[cfg(test)]
+mod status_tests;
 mod steps;
 mod subscriptions;
 mod takeover;
@@ -25,11 +31,14 @@ use self::{
 };
 use super::{
     Executor,
+    checks::Checks,
     decide::{
         object::ownership::Owner,
         pass::{
             Pass,
-            status::{ReportThrottle, TRANSIENT_REPORT_DELAY},
+            holds::Holds,
+            repairs::RepairLog,
+            status::{ReportThrottle, StatusOverride, TRANSIENT_REPORT_DELAY},
         },
         state::{desired::Desired, progress::Progress, work::WorkState},
     },
@@ -47,12 +56,20 @@ const MIN_REST_DELAY: Duration = Duration::from_millis(2);
 pub(super) struct Reconciler {
     work: WorkHandle,
     desired: Arc<Desired>,
+    /// As the last pass found them.
+    holds: Holds,
+    /// A hold lets nothing be written.
+    is_stopped: bool,
+    /// A hold kept the last pass from something.
+    was_held: bool,
     /// What the decisions read and update.
     state: WorkState,
     subscriptions: Subscriptions,
     requests: RequestQueue,
     record_requests: Option<Box<RecordRequests>>,
     api_wait: ApiWait,
+    checks: Option<Box<Checks>>,
+    repairs: Option<Box<RepairLog>>,
     throttle: ReportThrottle,
     /// The registry's version of this Work that must be saved before anything is deleted.
     version_to_save: u64,
@@ -83,6 +100,11 @@ impl WorkHandle {
         Arc::ptr_eq(&entry.wake, &self.wake).then(|| visit(entry))
     }
 
+    fn holds(&self, desired: &Desired) -> Holds {
+        let registry = self.executor.registry.lock();
+        registry.holds_on(&self.owner.work, desired)
+    }
+
     /// Hands the progress to the registry, to be saved. Returns the Work's new version, if it had
     /// changed.
     fn publish(&self, progress: &Arc<Progress>) -> Option<u64> {
@@ -109,11 +131,16 @@ impl Reconciler {
                 executor,
             },
             desired: entry.desired.clone(),
+            holds: Holds::default(),
+            is_stopped: false,
+            was_held: false,
             state: WorkState::new(entry.progress.clone(), &entry.desired),
             subscriptions: Subscriptions::new(),
             requests: RequestQueue::default(),
             record_requests: None,
             api_wait: ApiWait::default(),
+            checks: None,
+            repairs: None,
             throttle: ReportThrottle::default(),
             version_to_save: entry.version,
             span: Span::none(),
@@ -173,12 +200,15 @@ impl Reconciler {
             traceparent: entry.traceparent.clone(),
         })?;
         self.desired = latest.desired;
+        self.holds = self.work.holds(&self.desired);
         self.span = self.pass_span(&latest.traceparent);
         let _in_pass = self.span.clone().entered();
         self.requests.clear_queued();
         // An agent may have thousands of Works at rest, each with room for more than it holds.
         self.state.objects.shrink_to_fit();
+        self.obey_holds(&mut pass);
         let blocked = self.advance_revision(&mut pass);
+        let is_held = blocked.as_ref().is_some_and(StatusOverride::is_hold);
         self.receive_records();
         self.state.fit_plan(&self.desired);
         self.work.publish(&self.state.progress);
@@ -192,6 +222,8 @@ impl Reconciler {
         }
         let is_done_with_helm = self.take_over(&mut pass);
         let is_pruned = is_pruned && is_done_with_helm;
+        self.note_beginning(is_held, is_pruned, &mut pass);
+        let checks = self.follow_soak(blocked.is_none());
         // While discovery is asked again no watch is used, and each would lose its objects and its
         // backoff.
         if !pass.is_transient {
@@ -206,7 +238,14 @@ impl Reconciler {
             self.work.wake.notify_one();
         }
 
-        self.report(latest.refused.as_deref(), blocked, is_pruned, &mut pass)?;
+        self.tell_of_hold(is_held);
+        self.report(
+            latest.refused.as_deref(),
+            blocked,
+            is_pruned,
+            checks,
+            &mut pass,
+        )?;
         Some(pass)
     }
 }

@@ -90,7 +90,7 @@ pub(super) struct Done {
 }
 
 pub(super) enum Response {
-    /// A new directive came while it waited to be sent.
+    /// A new directive or a hold came while it waited to be sent.
     Unsent(Request),
     Apply(Box<ApplyRequest>, Result<ActionResult, Finding>),
     Remove(Box<Removal>, Result<Removed, Finding>),

@@ -3,7 +3,10 @@
 use std::{cell::LazyCell, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use towline_common::{model::states::ObjectState, runtime::backoff::Backoff};
+use towline_common::{
+    model::{clock::Time, states::ObjectState},
+    runtime::backoff::Backoff,
+};
 use towline_proto::v1::Drift;
 
 use super::{
@@ -25,6 +28,7 @@ use crate::{
             },
             pass::{
                 apply::health::{CHECK_PODS_BACKOFF, CHECK_WAIT_BACKOFF},
+                repairs,
                 request::ApplyRequest,
             },
             plan::{
@@ -77,6 +81,7 @@ impl Reconciler {
             }
             return;
         }
+        self.note_answer(&response);
         if let Response::Apply(_, Err(problem)) | Response::Remove(_, Err(problem)) = &response
             && problem.is(Cause::KindNotServed)
         {
@@ -200,6 +205,12 @@ impl Reconciler {
             tracing::info!(work = %work, object = %target.id, manager, "repaired");
             count_repair(tracked, manager.clone(), backoff);
             tracked.attempts = 0;
+            let resource = &destination.resource;
+            let drift = drift_before(request, resource);
+            let message = repairs::describe(&resource.locate(&target.id), request.action, &drift);
+            self.repairs
+                .get_or_insert_default()
+                .note(message, Time::now());
         }
     }
 
@@ -330,21 +341,18 @@ fn count_repair(tracked: &mut TrackedObject, manager: String, backoff: Backoff) 
     });
 }
 
+/// What differed in the version that a request was decided on.
+fn drift_before(request: &ApplyRequest, resource: &Resource) -> Vec<Drift> {
+    let Some(live) = &request.live else {
+        return Vec::new();
+    };
+    let scaling = Scaling::autoscaled_if(request.context.is_autoscaled);
+    examine(request.target(), resource, live, scaling).drift
+}
+
 /// What still differs after a write, but for what somebody added while it was under way.
 fn tolerable(request: &ApplyRequest, resource: &Resource, left: &[Drift]) -> Vec<Drift> {
-    let is_autoscaled = request.context.is_autoscaled;
-    let known = LazyCell::new(|| match &request.live {
-        Some(live) => {
-            examine(
-                request.target(),
-                resource,
-                live,
-                Scaling::autoscaled_if(is_autoscaled),
-            )
-            .drift
-        }
-        None => Vec::new(),
-    });
+    let known = LazyCell::new(|| drift_before(request, resource));
     let is_tolerable = |drift: &&Drift| drift.manager.is_empty() || known.contains(drift);
     left.iter().filter(is_tolerable).cloned().collect()
 }

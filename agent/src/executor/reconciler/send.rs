@@ -52,6 +52,7 @@ impl Reconciler {
                 executor: executor.clone(),
                 owner: self.work.owner.clone(),
                 desired: self.desired.clone(),
+                is_stopped: self.is_stopped,
                 member: executor.context.secrets.member.impersonating(account),
                 destination: queued.destination,
             };
@@ -81,6 +82,8 @@ struct RequestTask {
     owner: Owner,
     /// The directive that it was decided under.
     desired: Arc<Desired>,
+    /// It was decided under a hold that lets nothing be written, and so only reads.
+    is_stopped: bool,
     /// With the rights of the Work's account.
     member: Member,
     destination: Destination,
@@ -110,8 +113,12 @@ impl RequestTask {
 
     fn is_overtaken(&self) -> bool {
         let registry = self.executor.registry.lock();
-        let entry = registry.works.get(&self.owner.work);
-        entry.is_none_or(|entry| !Arc::ptr_eq(&entry.desired, &self.desired))
+        let Some(entry) = registry.works.get(&self.owner.work) else {
+            return true;
+        };
+        let holds = registry.holds_on(&self.owner.work, &entry.desired);
+        !Arc::ptr_eq(&entry.desired, &self.desired)
+            || !self.is_stopped && holds.stops_writes(&entry.desired, &entry.progress)
     }
 
     async fn apply(

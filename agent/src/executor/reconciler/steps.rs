@@ -3,7 +3,12 @@
 
 use std::sync::Arc;
 
-use towline_common::model::{names::Name, spec::removal::RemovalTerms, states::AssignmentState};
+use towline_common::model::{
+    names::Name,
+    spec::removal::RemovalTerms,
+    states::{AssignmentState, HELD},
+};
+use towline_proto::v1::CheckResult;
 
 use super::{
     Reconciler,
@@ -32,12 +37,14 @@ impl Reconciler {
     /// Makes the latest directive the active revision, or says what holds it back.
     pub(super) fn advance_revision(&mut self, pass: &mut Pass) -> Option<StatusOverride> {
         let blocked = match readiness(&self.desired, &self.state.progress) {
-            Readiness::Ready => None,
-            Readiness::After(dependencies) => self.unmet_dependency(dependencies, pass),
+            Readiness::Ready => self.held_status(),
+            Readiness::After(dependencies) => self
+                .held_status()
+                .or_else(|| self.unmet_dependency(dependencies, pass)),
             Readiness::Blocked(status) => Some(status),
         };
         if blocked.is_none() {
-            if !self.state.has_content_of(&self.desired)
+            if !self.state.progress.has_content_of(&self.desired)
                 && let Ok(terms) = RemovalTerms::of(&self.desired.directive)
             {
                 self.activate(&terms);
@@ -79,6 +86,11 @@ impl Reconciler {
     fn activate(&mut self, terms: &RemovalTerms) {
         self.state
             .activate(&self.desired, terms, |id| self.requests.is_busy(id));
+        self.begin_revision();
+    }
+
+    /// For when the active revision has been replaced.
+    pub(super) fn begin_revision(&mut self) {
         self.subscriptions.begin_revision();
         self.requests.begin_revision();
         if let Some(requests) = &mut self.record_requests {
@@ -103,7 +115,8 @@ impl Reconciler {
         };
         let mut gatherer =
             gather::Gatherer::new(&self.work, &self.state, &mut self.subscriptions, pass);
-        let snapshot = gatherer.apply_snapshot(&plan, &self.desired, self.version_to_save);
+        let snapshot =
+            gatherer.apply_snapshot(&plan, &self.desired, self.is_stopped, self.version_to_save);
         let destinations = gatherer.into_destinations();
         let decision = decide_apply(&snapshot, &mut self.state, pass);
         if decision.must_save {
@@ -149,6 +162,7 @@ impl Reconciler {
         let scope = PruneScope {
             owner: &self.work.owner,
             desired: &desired,
+            is_stopped: self.is_stopped,
             terms: &terms,
             rules,
         };
@@ -214,13 +228,29 @@ impl Reconciler {
         refused: Option<&Desired>,
         blocked: Option<StatusOverride>,
         is_pruned: bool,
+        checks: Vec<CheckResult>,
         pass: &mut Pass,
     ) -> Option<()> {
         let desired = &*self.desired;
         let sequence = desired.directive.sequence;
         let is_leaving = desired.directive.tombstone.is_some();
-        let reports = std::mem::take(&mut pass.reports);
-        let mut status = work_status(reports, desired, &self.state.progress, blocked, is_pruned);
+        let progress = &self.state.progress;
+        let is_held = blocked.as_ref().is_some_and(StatusOverride::is_hold);
+        let running = progress.active.as_ref().filter(|it| it.was_healthy);
+        let healthy_under_hold = running
+            .filter(|_| is_held && pass.are_wanted_healthy())
+            .map(|active| active.revision);
+        let is_interrupted =
+            blocked.is_none() && pass.reports.iter().any(|it| it.finding.reason == HELD);
+        let mut status = work_status(pass, desired, progress, blocked, is_pruned);
+        if is_interrupted
+            && status.state != AssignmentState::Failed
+            && let Some(interrupted) = self.holds.interrupted(&desired.directive)
+        {
+            interrupted.apply_to(&mut status);
+        }
+        status.checks = checks;
+        status.last_repair = self.repairs.as_mut().and_then(|log| log.report(pass));
         let is_healthy = status.state == AssignmentState::Healthy && !is_leaving;
         let is_removed = is_leaving && is_pruned && refused.is_none();
         if refused.is_some() {
@@ -244,7 +274,9 @@ impl Reconciler {
         let executor = &self.work.executor;
         // Under the registry's lock, so that no report outlives its Work.
         self.work.with_entry(|entry| {
-            let became_healthy = is_healthy && entry.healthy_at != Some(sequence);
+            let became_healthy = is_healthy && entry.healthy_at != Some(sequence)
+                || healthy_under_hold.is_some() && entry.healthy_under_hold.is_none();
+            entry.healthy_under_hold = healthy_under_hold;
             let became_removed = is_removed && entry.removed_at != Some(sequence);
             entry.healthy_at = is_healthy.then_some(sequence);
             entry.removed_at = is_removed.then_some(sequence);

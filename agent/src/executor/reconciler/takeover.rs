@@ -13,7 +13,10 @@ use crate::executor::{
         object::finding::Finding,
         pass::{
             Pass,
-            takeover::{RecordRequest, decide_takeover, may_send, record_outcome, report_request},
+            takeover::{
+                RecordRequest, decide_takeover, may_send, record_outcome, report_held,
+                report_request,
+            },
         },
         state::tracked::Retry,
     },
@@ -53,6 +56,11 @@ async fn send(records: &HelmRecords, action: RecordAction) -> Outcome {
 }
 
 impl Reconciler {
+    pub(super) fn is_asking_helm(&self) -> bool {
+        let requests = self.record_requests.as_ref();
+        requests.is_some_and(|it| it.in_flight.is_some())
+    }
+
     /// Takes in the outcome of the request in flight, if it has one yet.
     pub(super) fn receive_records(&mut self) {
         let Some(requests) = &mut self.record_requests else {
@@ -82,6 +90,9 @@ impl Reconciler {
                 if in_flight.request.action == RecordAction::Delete {
                     tracing::info!(%work, "took over {}", in_flight.request.release);
                 }
+                if in_flight.request.action != RecordAction::Look {
+                    self.state.note_begun();
+                }
                 self.record_requests = None;
                 record_outcome(in_flight.request, found, &mut self.state);
                 self.require_save();
@@ -103,6 +114,10 @@ impl Reconciler {
             self.record_requests = None;
             return true;
         };
+        if self.is_stopped && request.action != RecordAction::Look {
+            report_held(&request, pass);
+            return false;
+        }
         let problem = self
             .record_requests
             .as_ref()

@@ -6,22 +6,26 @@ use bytes::Bytes;
 use prost::Message;
 use towline_common::model::{
     bundle::PackedBundle,
+    clock::Time,
     manifest::{ObjectId, split_api_version},
     spec::{policy::Deletion, rules::DeletionChoice},
 };
-use towline_proto::v1::Directive;
+use towline_proto::v1::{CheckResult, Directive};
 
-use super::takeover::SavedTakeover;
-use crate::executor::decide::{
-    plan::{
-        ApplyOrder, FIRST_WAVE,
-        delivery::{Delivery, DeliveryKind},
-        jobs::{Outcome, Repeat, Run, Runs},
-    },
-    prune::candidate::{Lifetime, PruneCandidate, User},
-    state::{
-        desired::{Content, Desired},
-        progress::{Active, Progress, Settled},
+use super::{freezes::SavedFreezes, takeover::SavedTakeover};
+use crate::{
+    deadline::Deadline,
+    executor::decide::{
+        plan::{
+            ApplyOrder, FIRST_WAVE,
+            delivery::{Delivery, DeliveryKind},
+            jobs::{Outcome, Repeat, Run, Runs},
+        },
+        prune::candidate::{Lifetime, PruneCandidate, User},
+        state::{
+            desired::{Content, Desired},
+            progress::{Active, Breaches, Progress, Settled},
+        },
     },
 };
 
@@ -52,6 +56,9 @@ pub(super) struct Shard {
     pub(super) broker_id: String,
     #[prost(message, repeated, tag = "2")]
     pub(super) works: Vec<SavedWork>,
+    /// Format 1 lacks this.
+    #[prost(message, tag = "3")]
+    pub(super) freezes: Option<SavedFreezes>,
 }
 
 #[derive(Message)]
@@ -60,7 +67,7 @@ pub(super) struct SavedWork {
     directive: Option<Directive>,
     #[prost(string, tag = "2")]
     identity: String,
-    /// That of the directive, and that of the active revision if it is another.
+    /// That of the directive, and those of the active revision and of `before` if they are others.
     #[prost(message, repeated, tag = "3")]
     pub(super) bundles: Vec<SavedBundle>,
     #[prost(message, tag = "4")]
@@ -82,6 +89,18 @@ pub(super) struct SavedWork {
     uids: Vec<u64>,
     #[prost(message, tag = "12")]
     takeover: Option<SavedTakeover>,
+    /// In microseconds, by the agent's clock.
+    #[prost(uint64, optional, tag = "13")]
+    start_by: Option<u64>,
+    /// It has only the fields of a `Progress`.
+    #[prost(message, optional, boxed, tag = "14")]
+    before: Option<Box<SavedWork>>,
+    #[prost(bool, tag = "15")]
+    is_leaving: bool,
+    #[prost(uint64, tag = "16")]
+    breached_soak: u64,
+    #[prost(message, repeated, tag = "17")]
+    breaches: Vec<CheckResult>,
 }
 
 #[derive(Message)]
@@ -250,6 +269,16 @@ struct JobRun {
 
 impl SavedWork {
     pub(super) fn new(desired: &Desired, progress: &Progress, bundles: Vec<SavedBundle>) -> Self {
+        Self {
+            directive: Some(desired.directive.clone()),
+            identity: desired.identity.clone(),
+            start_by: desired.start_by.map(|it| it.wall_time.0),
+            bundles,
+            ..Self::of_progress(progress)
+        }
+    }
+
+    fn of_progress(progress: &Progress) -> Self {
         let active = progress.active.as_ref().map(|active| ActiveRevision {
             digest: active.content.digest().to_string(),
             revision: active.revision,
@@ -315,10 +344,8 @@ impl SavedWork {
                 forgiven: settled.forgiven,
             }
         });
+        let breaches = progress.breaches.as_deref();
         Self {
-            directive: Some(desired.directive.clone()),
-            identity: desired.identity.clone(),
-            bundles,
             active,
             prune_candidates: prune_candidates.collect(),
             runs: runs.collect(),
@@ -328,12 +355,21 @@ impl SavedWork {
             last_healthy_sequence: progress.last_healthy_sequence,
             uids: progress.uids.to_vec(),
             takeover: progress.takeover.as_deref().map(SavedTakeover::new),
+            before: progress
+                .before
+                .as_deref()
+                .map(Self::of_progress)
+                .map(Box::new),
+            is_leaving: progress.is_leaving,
+            breached_soak: breaches.map_or(0, |it| it.soak_id),
+            breaches: breaches.map(|it| it.results.clone()).unwrap_or_default(),
+            ..Self::default()
         }
     }
 
     /// None if a part of it is missing; the broker then sends the Work again.
     pub(super) fn restore(
-        self,
+        mut self,
         format: u32,
         read: impl Fn(Blob) -> Option<Bytes>,
     ) -> Option<(Desired, Progress)> {
@@ -343,8 +379,7 @@ impl SavedWork {
                 bytes: read(bundle.blob?)?,
             }))
         };
-        let contents = self
-            .bundles
+        let contents = std::mem::take(&mut self.bundles)
             .into_iter()
             .map(open)
             .collect::<Option<Vec<_>>>()?;
@@ -354,12 +389,36 @@ impl SavedWork {
                 .find(|content| content.digest().to_string() == digest)
                 .cloned()
         };
-        let directive = self.directive?;
+        let directive = self.directive.take()?;
         let content = if directive.digest.is_empty() {
             None
         } else {
             Some(find(&directive.digest)?)
         };
+        let desired = Desired {
+            directive,
+            content,
+            start_by: self.start_by.map(Time).map(Deadline::restored),
+            identity: std::mem::take(&mut self.identity),
+        };
+        let mut progress = self.into_progress(&find)?;
+        if format < 2 {
+            upgrade(&mut progress);
+            progress.is_leaving = desired.content.is_none() && progress.active.is_none();
+        }
+        Some((desired, progress))
+    }
+
+    /// `find` gives the content that has a digest.
+    fn into_progress(self, find: &dyn Fn(&str) -> Option<Arc<Content>>) -> Option<Progress> {
+        let before = match self.before {
+            Some(saved) => Some(Arc::new(saved.into_progress(find)?)),
+            None => None,
+        };
+        let breaches = (!self.breaches.is_empty()).then_some(Breaches {
+            soak_id: self.breached_soak,
+            results: self.breaches,
+        });
         let active = match self.active {
             Some(saved) => Some(Active {
                 content: find(&saved.digest)?,
@@ -380,7 +439,7 @@ impl SavedWork {
             None => None,
         };
         let by_hash = self.runs.into_iter().map(JobRun::restore).collect();
-        let mut progress = Progress {
+        Some(Progress {
             active,
             prune_candidates: self
                 .prune_candidates
@@ -400,18 +459,10 @@ impl SavedWork {
             last_healthy_sequence: self.last_healthy_sequence,
             uids: self.uids.into(),
             takeover: self.takeover.and_then(SavedTakeover::restore).map(Arc::new),
-        };
-        if format < 2 {
-            upgrade(&mut progress);
-        }
-        Some((
-            Desired {
-                directive,
-                content,
-                identity: self.identity,
-            },
-            progress,
-        ))
+            before,
+            is_leaving: self.is_leaving,
+            breaches: breaches.map(Arc::new),
+        })
     }
 }
 

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     executor::decide::state::{desired::Desired, progress::Progress},
+    freezes::Freezes,
     member::{
         ApiError,
         secrets::{Data, Secrets},
@@ -37,6 +38,13 @@ pub(crate) struct RestoredWork {
     pub(crate) key: WorkKey,
     pub(crate) desired: Desired,
     pub(crate) progress: Progress,
+}
+
+/// All that was saved for one broker.
+pub(crate) struct Opened {
+    pub(crate) works: Vec<RestoredWork>,
+    pub(crate) freezes: Freezes,
+    pub(crate) saver: Saver,
 }
 
 /// The Secrets as they were read.
@@ -69,7 +77,8 @@ impl Saved {
     }
 
     /// What was saved for another broker is left out, and goes with the next write of its shard.
-    pub(crate) fn open(self, broker_id: &str) -> Result<(Vec<RestoredWork>, Saver), NewerFormat> {
+    pub(crate) fn open(self, broker_id: &str) -> Result<Opened, NewerFormat> {
+        let mut freezes = Freezes::default();
         let mut works = Vec::new();
         let mut used_by_shard = HashMap::<u8, BTreeSet<String>>::new();
         for index in 0..SHARDS {
@@ -98,6 +107,9 @@ impl Saved {
             if shard.broker_id != broker_id {
                 continue;
             }
+            if let Some(saved) = shard.freezes {
+                freezes = saved.restore();
+            }
             for work in shard.works {
                 let blobs = work.bundles.iter().flat_map(|bundle| &bundle.blob);
                 used.extend(blobs.flat_map(|blob| blob.parts.clone()));
@@ -115,6 +127,10 @@ impl Saved {
             }
         }
         let parts = self.parts.into_keys().collect();
-        Ok((works, Saver::new(parts, used_by_shard)))
+        Ok(Opened {
+            works,
+            freezes,
+            saver: Saver::new(parts, used_by_shard),
+        })
     }
 }

@@ -5,6 +5,7 @@
 //! that did.
 
 mod format;
+mod freezes;
 pub(super) mod load;
 pub(super) mod save;
 mod takeover;
@@ -20,6 +21,8 @@ use towline_common::model::crypto::sha256;
 use crate::work::WorkKey;
 
 const SHARDS: u8 = 16;
+/// The freezes are in the shard that is written first, so that no directive is saved ahead of them.
+const FREEZES_SHARD: u8 = 0;
 const KEY: &str = "state";
 
 fn shard_of(key: &WorkKey) -> u8 {
@@ -35,13 +38,18 @@ fn shard_name(shard: u8) -> String {
 pub(super) struct UnsavedShards {
     shards: Mutex<BTreeSet<u8>>,
     marked: Notify,
-    /// A deletion waits for the save, so the pause between saves is cut short.
+    /// A deletion or a freeze waits for the save, so the pause between saves is cut short.
     pub(super) awaited: Notify,
 }
 
 impl UnsavedShards {
     pub(super) fn mark(&self, key: &WorkKey) {
         self.shards.lock().insert(shard_of(key));
+        self.marked.notify_one();
+    }
+
+    pub(super) fn mark_freezes(&self) {
+        self.shards.lock().insert(FREEZES_SHARD);
         self.marked.notify_one();
     }
 }

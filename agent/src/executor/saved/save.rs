@@ -11,8 +11,9 @@ use prost::Message;
 use towline_common::model::bundle::{Digest, compress};
 
 use super::{
-    KEY, SHARDS,
+    FREEZES_SHARD, KEY, SHARDS,
     format::{Blob, FORMAT, SavedBundle, SavedWork, Shard, ShardHeader},
+    freezes::SavedFreezes,
     shard_name, shard_of,
 };
 use crate::{
@@ -95,6 +96,9 @@ impl Saver {
         for key in executor.registry.lock().works.keys() {
             executor.unsaved.mark(key);
         }
+        if !executor.registry.lock().freezes.list.is_empty() {
+            executor.unsaved.mark_freezes();
+        }
         // A shard that a restore has put back may hold Works that have gone since.
         let lost_shards = (0..SHARDS).filter(|shard| lost.contains(&shard_name(*shard)));
         executor.unsaved.shards.lock().extend(lost_shards);
@@ -139,9 +143,14 @@ impl Saver {
         let mut shard = Shard {
             broker_id: executor.context.membership.broker_id.clone(),
             works: Vec::new(),
+            freezes: None,
         };
+        if index == FREEZES_SHARD {
+            shard.freezes = SavedFreezes::new(&executor.registry.lock().freezes);
+        }
         for work in works {
             let mut contents: Vec<_> = contents(&work.desired, &work.progress).collect();
+            contents.extend(work.progress.content_before());
             contents.dedup_by_key(|content| content.digest());
             let mut bundles = Vec::new();
             for content in contents {
@@ -212,6 +221,8 @@ impl Saver {
 
 /// The shards that have changed, each with all of its Works.
 fn take_unsaved(executor: &Executor) -> BTreeMap<u8, Vec<WorkToSave>> {
+    // Locked first, so that no Work is taken that came after a freeze which is not.
+    let registry = executor.registry.lock();
     let unsaved = std::mem::take(&mut *executor.unsaved.shards.lock());
     let mut shards: BTreeMap<_, _> = unsaved
         .into_iter()
@@ -220,7 +231,7 @@ fn take_unsaved(executor: &Executor) -> BTreeMap<u8, Vec<WorkToSave>> {
     if shards.is_empty() {
         return shards;
     }
-    for (key, entry) in &executor.registry.lock().works {
+    for (key, entry) in &registry.works {
         if let Some(works) = shards.get_mut(&shard_of(key)) {
             works.push(WorkToSave {
                 key: key.clone(),

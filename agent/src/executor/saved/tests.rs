@@ -170,7 +170,7 @@ async fn the_traceparent_of_a_directive_is_not_saved() {
         tokio::time::sleep(Duration::from_secs(3)).await;
 
         let saved = Saved::load(&secrets).await.unwrap();
-        let (works, _) = saved.open("broker").unwrap();
+        let works = saved.open("broker").unwrap().works;
         let directive = &works[0].desired.directive;
         assert_eq!(directive.revision, revision);
         assert_eq!(directive.traceparent, "");

@@ -39,12 +39,15 @@ const HELD_PER_MESSAGE: usize = 200;
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 /// What the agent offers its broker, by the controller that must be running for it.
-const CAPABILITIES: [(Controller, Capability); 7] = [
+const CAPABILITIES: [(Controller, Capability); 10] = [
     (Controller::Execution, Capability::Work),
     (Controller::Execution, Capability::SafeChange),
     (Controller::Execution, Capability::Chart),
     (Controller::Execution, Capability::Query),
+    (Controller::Execution, Capability::Hold),
+    (Controller::Execution, Capability::Images),
     (Controller::WorkStatus, Capability::Status),
+    (Controller::WorkStatus, Capability::Check),
     (Controller::ServiceExport, Capability::Services),
     (Controller::Tunnel, Capability::Tunnel),
 ];
@@ -80,8 +83,11 @@ impl BrokerClient<'_> {
         let hello = tokio_stream::iter(self.hello(handler)).chain(tokio_stream::pending());
         let (inbound, welcome) = with_timeout(async {
             let mut inbound = client.sync_work(hello).await?.into_inner();
-            let welcome = inbound.message().await?.and_then(|message| message.welcome);
-            Ok((inbound, welcome))
+            let first = inbound.message().await?.unwrap_or_default();
+            if let Some(freezes) = first.freezes {
+                handler.obey(freezes.orders);
+            }
+            Ok((inbound, first.welcome))
         })
         .await?;
         let number = welcome.ok_or(LinkError::Ended)?.session;
@@ -105,7 +111,7 @@ impl BrokerClient<'_> {
         }
     }
 
-    /// Who the agent is, and then the Works that it holds.
+    /// Who the agent is and which freezes it obeys, and then the Works that it holds.
     fn hello(&self, handler: &dyn SessionHandler) -> Vec<SyncWorkRequest> {
         let capabilities = CAPABILITIES
             .iter()
@@ -119,6 +125,7 @@ impl BrokerClient<'_> {
         };
         let mut messages = vec![SyncWorkRequest {
             hello: Some(hello),
+            freezes: handler.obeyed(),
             ..Default::default()
         }];
         for held in handler.held().chunks(HELD_PER_MESSAGE) {
@@ -190,7 +197,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Hands whole batches of directives and chunks to the handler, and summonses to `answer`.
+    /// Hands freezes, whole batches and chunks to the handler, and summonses to `answer`.
     async fn receive(
         &self,
         mut inbound: impl Stream<Item = Result<SyncWorkResponse, Status>> + Unpin,
@@ -201,6 +208,9 @@ impl<'a> Session<'a> {
         loop {
             let message = inbound.try_next().await?.ok_or(LinkError::Ended)?;
             *self.last_heard.lock() = Instant::now();
+            if let Some(freezes) = message.freezes {
+                self.handler.obey(freezes.orders);
+            }
             for summons in message.summonses {
                 if let Some(task) = answer(summons) {
                     // A finished task stays in the set until it is joined.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::{task::JoinHandle, time::sleep};
 use tonic::transport::Channel;
-use towline_proto::v1::{ApiHealth, AssignmentStatus, Chunk, HeldWork};
+use towline_proto::v1::{ApiHealth, AssignmentStatus, Chunk, FreezeOrder, FreezeOrders, HeldWork};
 
 use super::*;
 use crate::work::WorkKey;
@@ -18,6 +18,14 @@ struct Recorder(Mutex<Vec<String>>);
 impl SessionHandler for Recorder {
     fn held(&self) -> Vec<HeldWork> {
         Vec::new()
+    }
+
+    fn obeyed(&self) -> Vec<FreezeOrder> {
+        Vec::new()
+    }
+
+    fn obey(&self, orders: Vec<FreezeOrder>) {
+        self.0.lock().push(format!("{} freezes", orders.len()));
     }
 
     fn announce(&self, directives: Vec<Directive>, kind: BatchKind) {
@@ -197,4 +205,18 @@ async fn a_removal_is_reported_at_once_and_recorded_only_when_it_is_answered() {
     assert!(broker.handled().await.is_empty());
     broker.answer().await;
     assert_eq!(broker.handled().await, ["removed a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn freezes_count_before_the_directives_of_their_message_and_only_if_they_are_sent() {
+    let broker = Broker::connected().await;
+    for freezes in [Some(FreezeOrders::default()), None] {
+        let message = SyncWorkResponse {
+            freezes,
+            directives_complete: true,
+            ..Default::default()
+        };
+        broker.send(message).await;
+    }
+    assert_eq!(broker.handled().await, ["0 freezes", "first ", "later "]);
 }

@@ -45,6 +45,22 @@ impl Image {
         Self::pack(&root, config).await
     }
 
+    /// Its entry point is the server. A build that is not static has its libraries with it.
+    pub async fn prometheus() -> Result<Self> {
+        let root = Folder::new("prometheus")?;
+        let program = component("prometheus")?;
+        fs::copy(&program, root.file("prometheus"))?;
+        // ldd fails on a static program.
+        let linked = Command::new("ldd").args([&program]).ok().await;
+        let linked = linked.unwrap_or_default();
+        for library in linked.split_whitespace().filter(|it| it.starts_with('/')) {
+            let copy = Command::new("cp").args(["--dereference", "--parents", library]);
+            copy.args([root.path()]).ok().await?;
+        }
+        let config = json!({"User": "65532:65532", "Entrypoint": ["/prometheus"]});
+        Self::pack(&root, config).await
+    }
+
     /// What `make image` builds, with the programs of this build: the same context, and the same
     /// Containerfile.
     pub async fn towline() -> Result<Self> {

@@ -1,1 +1,4 @@
 //! A stage's checks, against each cluster's Prometheus.
+
+mod gates;
+mod prometheus;

@@ -7,7 +7,7 @@ use towline_common::model::{
         policy::{Deletion, Drift, OnImmutable},
         rules::is_kept_by_default,
     },
-    states::ObjectState,
+    states::{HELD, ObjectState},
     text::list_some,
 };
 
@@ -104,6 +104,8 @@ impl Purpose {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Hold {
     Suspended,
+    /// By a freeze that stops repair, or while a revision is being taken back.
+    Frozen,
     /// Repairs still go ahead.
     Wave,
     /// As `Wave`, until the agent knows and has saved which hooks are to run.
@@ -159,6 +161,9 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
                 _ => held("Suspended", "the Work is suspended"),
             }
         }
+        (Step::Act(action, purpose), Some(Hold::Frozen)) if action.writes() => {
+            instead_of_write(situation, purpose)
+        }
         (Step::Act(_, Purpose::Change), Some(Hold::Wave)) => {
             held("WaitingForWave", "an earlier wave is not yet Healthy")
         }
@@ -167,6 +172,26 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
             "the agent must first tell from the other objects whether this is an install, and save that",
         ),
         (step, _) => step,
+    }
+}
+
+/// Under a freeze. An object that would be repaired is judged as it stands.
+fn instead_of_write(situation: &Situation<'_>, purpose: Purpose) -> Step {
+    match (&situation.presence, purpose) {
+        (Presence::Present { examination, .. }, Purpose::Repair) => {
+            Step::Done(examination.health.clone())
+        }
+        // It may only have lost our label.
+        (Presence::Unseen, Purpose::Repair) => Step::Act(Action::Get, purpose),
+        (Presence::Absent, Purpose::Repair) => Step::Done(Finding::progressing(
+            "Missing",
+            "it was deleted, and a freeze stops repairs",
+        )),
+        (_, Purpose::Change) => Step::Stuck(Finding::new(
+            ObjectState::Pending,
+            HELD,
+            "a hold keeps it from being written",
+        )),
     }
 }
 

@@ -14,7 +14,9 @@ use super::{
     pods::pod_problem,
     status::{condition, condition_is, explanation, failed, number, progressing, text},
 };
-use crate::executor::decide::object::finding::{Finding, JOB_SUSPENDED, NOT_BOUND};
+use crate::executor::decide::object::finding::{
+    Finding, INSUFFICIENT_PODS, JOB_SUSPENDED, NOT_BOUND, ROLLING_OUT,
+};
 
 pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) -> Finding {
     let spec = &object["spec"];
@@ -119,7 +121,7 @@ fn budget(status: &Value) -> Finding {
             format!("{counts}, and no more are expected"),
         )
     } else {
-        Finding::progressing("InsufficientPods", counts)
+        Finding::progressing(INSUFFICIENT_PODS, counts)
     }
 }
 
@@ -141,7 +143,7 @@ fn workload(
     } else {
         desired.saturating_sub(number(&strategy["rollingUpdate"]["partition"]))
     };
-    let rolling = |message: String| Finding::progressing("RollingOut", message);
+    let rolling = |message: String| Finding::progressing(ROLLING_OUT, message);
     let is_outdated = updated < desired.max(number(&status["replicas"]));
     match number(&status["replicas"]).saturating_sub(desired) {
         0 if updated >= to_update && available >= desired => Finding::HEALTHY,

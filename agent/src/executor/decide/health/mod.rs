@@ -5,6 +5,7 @@
 //! `custom`, unless its operator has a rule in `custom/operators/rules`.
 
 mod built_in;
+pub(crate) mod capacity;
 pub(crate) mod custom;
 pub(crate) mod pods;
 pub(crate) mod settling;

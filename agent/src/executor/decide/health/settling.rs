@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use towline_common::model::{manifest::items, text::count};
 
-use crate::executor::decide::object::finding::Finding;
+use crate::executor::decide::object::finding::{CHECKING, Finding};
 
 /// A container that crashed has proved itself after this long, however long its last run was.
 const LONGEST_PROOF_SECONDS: i64 = 300;
@@ -194,10 +194,14 @@ impl Settling {
         &self.next
     }
 
+    pub(crate) fn has_problem(&self) -> bool {
+        self.problem.is_some()
+    }
+
     pub(crate) fn finding(&self) -> Finding {
         self.problem.clone().unwrap_or_else(|| {
             if self.reason == SettleReason::Unwatched {
-                return Finding::progressing("Checking", "its pods have not been looked at yet");
+                return Finding::progressing(CHECKING, "its pods have not been looked at yet");
             }
             let time = count(self.settle.as_secs(), "second");
             Finding::progressing(

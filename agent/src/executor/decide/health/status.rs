@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::executor::decide::object::finding::Finding;
+use crate::executor::decide::object::finding::{Finding, NOT_OBSERVED};
 
 pub(super) fn number(value: &Value) -> u32 {
     value
@@ -41,7 +41,7 @@ pub(super) fn is_behind(object: &Value, observed: &Value) -> bool {
 
 pub(super) fn not_observed() -> Finding {
     Finding::progressing(
-        "NotObserved",
+        NOT_OBSERVED,
         "its controller has not yet seen the latest change",
     )
 }

@@ -20,6 +20,14 @@ pub(crate) const JOB_SUSPENDED: &str = "JobSuspended";
 pub(crate) const NO_STATUS: &str = "NoStatus";
 /// Of a PersistentVolumeClaim that has no volume.
 pub(crate) const NOT_BOUND: &str = "NotBound";
+/// Of an object whose status is about an older generation.
+pub(crate) const NOT_OBSERVED: &str = "NotObserved";
+/// Of a workload that has other pods than its spec wants.
+pub(crate) const ROLLING_OUT: &str = "RollingOut";
+/// Of a PodDisruptionBudget that waits for pods.
+pub(crate) const INSUFFICIENT_PODS: &str = "InsufficientPods";
+/// Of whatever the agent has yet to look at.
+pub(crate) const CHECKING: &str = "Checking";
 
 /// One object's state, with the reason and the message that its status shows.
 #[derive(Debug, Clone, PartialEq)]

@@ -31,8 +31,8 @@ pub(crate) enum OwnerIntent {
     Wants,
     /// Its latest revision no longer has the object, or it is leaving.
     Releases,
-    /// Its next revision is on its way, suspended or unreadable, or the broker has not been heard
-    /// from yet.
+    /// Its next revision is on its way, suspended, held or unreadable, or the broker has not been
+    /// heard from yet.
     Unsettled,
     NotHere,
 }

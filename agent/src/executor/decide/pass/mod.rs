@@ -2,7 +2,7 @@
 //!
 //! A pass has steps, because what must be looked at for each follows from the one before:
 //!
-//! 1. [`revision::readiness`] says whether the latest directive may become the active revision.
+//! 1. [`revision::readiness`] and [`holds`] say whether the latest directive may become active.
 //! 2. [`apply::decide_apply`] opens waves, and decides each wanted object's next request.
 //! 3. [`prune::untracked`] and [`prune::decide_prune`] decide what is removed.
 //! 4. [`takeover::decide_takeover`] decides what becomes of the records of a Helm release.
@@ -11,7 +11,9 @@
 //! Each step reads a [`snapshot`], updates the Work's state, and adds to the [`Pass`].
 
 pub(crate) mod apply;
+pub(crate) mod holds;
 pub(crate) mod prune;
+pub(crate) mod repairs;
 pub(crate) mod request;
 pub(crate) mod revision;
 pub(crate) mod snapshot;
@@ -37,6 +39,8 @@ pub(crate) struct Pass {
     pub(crate) requeue_now: bool,
     /// Something in the status will be overtaken by a request that is under way.
     pub(crate) is_transient: bool,
+    /// The Work has been Healthy, and nothing is wrong but what mostly passes in a moment.
+    pub(crate) may_pass: bool,
     /// A change to another Work, or a save, calls for another pass.
     pub(crate) waits_on_registry: bool,
     /// Something is held until the Work has been saved, so that is urgent.
@@ -59,6 +63,7 @@ impl Pass {
             requeue_at: None,
             requeue_now: false,
             is_transient: false,
+            may_pass: false,
             waits_on_registry: false,
             waits_on_save: false,
         }

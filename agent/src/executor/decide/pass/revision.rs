@@ -26,7 +26,13 @@ pub(crate) enum Readiness<'a> {
 pub(crate) fn readiness<'a>(desired: &'a Desired, progress: &Progress) -> Readiness<'a> {
     let directive = &desired.directive;
     let is_known = |name: &String| {
-        let known = [Capability::Work, Capability::SafeChange, Capability::Chart];
+        let known = [
+            Capability::Work,
+            Capability::SafeChange,
+            Capability::Chart,
+            Capability::Hold,
+            Capability::Check,
+        ];
         known.iter().any(|capability| *name == *capability)
     };
     if let Some(missing) = directive.requires.iter().find(|name| !is_known(name)) {

@@ -91,6 +91,8 @@ impl Observation {
 pub(crate) struct ApplySnapshot<'a> {
     pub(crate) owner: &'a Owner,
     pub(crate) desired: &'a Desired,
+    /// A hold lets nothing be written.
+    pub(crate) is_stopped: bool,
     /// For workloads whose policy names no `settle`.
     pub(crate) default_settle: Duration,
     /// When the active revision began here.
@@ -123,6 +125,8 @@ pub(crate) struct SharedNamespace {
 pub(crate) struct PruneScope<'a> {
     pub(crate) owner: &'a Owner,
     pub(crate) desired: &'a Desired,
+    /// A hold lets nothing be removed.
+    pub(crate) is_stopped: bool,
     pub(crate) terms: &'a RemovalTerms,
     /// The tombstone's, or else the active revision's.
     pub(crate) rules: &'a Rules,

@@ -4,21 +4,36 @@ use std::time::Duration;
 
 use prost::Message;
 use tokio::time::Instant;
-use towline_common::model::states::AssignmentState;
+use towline_common::model::states::{AssignmentState, HELD, ObjectState};
 use towline_proto::v1::AssignmentStatus;
 
 use super::{
     Pass,
     summary::{ObjectReport, summarise},
 };
-use crate::executor::decide::state::{
-    desired::Desired,
-    progress::{Progress, fingerprint},
+use crate::executor::decide::{
+    object::finding::{CHECKING, INSUFFICIENT_PODS, NOT_OBSERVED},
+    state::{
+        desired::Desired,
+        progress::{Progress, fingerprint},
+    },
 };
 
 /// A state that lasts only as long as a request does is not worth a write to the broker's store,
 /// unless it lasts this long.
 pub(crate) const TRANSIENT_REPORT_DELAY: Duration = Duration::from_millis(250);
+/// The broker calls a Work Degraded that stops being Healthy, and people are told. So these reasons
+/// are first given `PASSING_REPORT_DELAY` to pass.
+const PASSING: [&str; 7] = [
+    CHECKING,
+    "Applying",
+    "Saving",
+    "Pruning",
+    "ApiUnavailable",
+    NOT_OBSERVED,
+    INSUFFICIENT_PODS,
+];
+const PASSING_REPORT_DELAY: Duration = Duration::from_secs(5);
 const DETAIL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A state for the whole Work, which overrules those of its objects.
@@ -41,6 +56,10 @@ impl StatusOverride {
         }
     }
 
+    pub(crate) fn is_hold(&self) -> bool {
+        self.reason == HELD
+    }
+
     pub(crate) fn apply_to(self, status: &mut AssignmentStatus) {
         status.state = self.state.to_string();
         status.reason = self.reason.into();
@@ -51,13 +70,17 @@ impl StatusOverride {
 /// `blocked` is what keeps `desired` from being active. `is_pruned` says that nothing is left of
 /// earlier revisions.
 pub(crate) fn work_status(
-    reports: Vec<ObjectReport>,
+    pass: &mut Pass,
     desired: &Desired,
     progress: &Progress,
     blocked: Option<StatusOverride>,
     is_pruned: bool,
 ) -> AssignmentStatus {
     let is_leaving = desired.directive.tombstone.is_some();
+    let reports = std::mem::take(&mut pass.reports);
+    let is_in_doubt = blocked.is_none() && progress.was_healthy();
+    let is_unchecked = is_in_doubt && has_only(&reports, &[CHECKING]);
+    let may_pass = is_in_doubt && has_only(&reports, &PASSING);
     let mut status = summarise(reports, is_leaving);
     if let Some(active) = &progress.active {
         status.revision = active.revision;
@@ -67,10 +90,23 @@ pub(crate) fn work_status(
         blocked.apply_to(&mut status);
     } else if !is_pruned && status.state == AssignmentState::Healthy {
         let message = "looking for objects of earlier revisions";
-        StatusOverride::new(AssignmentState::Progressing, "Checking", message)
-            .apply_to(&mut status);
+        StatusOverride::new(AssignmentState::Progressing, CHECKING, message).apply_to(&mut status);
+    }
+    if status.state == AssignmentState::Progressing {
+        pass.may_pass = may_pass;
+        // Nothing is known to be wrong, as after a restart of the agent.
+        if is_unchecked {
+            status.state = AssignmentState::Pending.to_string();
+        }
     }
     status
+}
+
+/// Whether each object that keeps the Work from being Healthy has one of these reasons.
+fn has_only(reports: &[ObjectReport], reasons: &[&str]) -> bool {
+    let findings = reports.iter().map(|report| &report.finding);
+    let mut unsettled = findings.filter(|finding| finding.state < ObjectState::Kept);
+    unsettled.all(|finding| reasons.contains(&&*finding.reason))
 }
 
 /// Holds back the statuses that would soon be overtaken. A change of state is told at once, and a
@@ -78,6 +114,7 @@ pub(crate) fn work_status(
 #[derive(Default)]
 pub(crate) struct ReportThrottle {
     transient_since: Option<Instant>,
+    passing_since: Option<Instant>,
     last: Option<LastReport>,
 }
 
@@ -93,6 +130,7 @@ struct LastReport {
 impl ReportThrottle {
     pub(crate) fn begin_revision(&mut self) {
         self.transient_since = None;
+        self.passing_since = None;
     }
 
     /// Whether to send this status now. If not, there is another pass when it may be.
@@ -102,13 +140,14 @@ impl ReportThrottle {
         status: &AssignmentStatus,
         pass: &mut Pass,
     ) -> bool {
-        if pass.is_transient {
-            let since = *self.transient_since.get_or_insert(pass.now);
-            if !pass.is_due(since + TRANSIENT_REPORT_DELAY) {
-                return false;
-            }
-        } else {
-            self.transient_since = None;
+        let since = |last: Option<Instant>, is_so: bool| is_so.then(|| last.unwrap_or(pass.now));
+        self.transient_since = since(self.transient_since, pass.is_transient);
+        self.passing_since = since(self.passing_since, pass.may_pass);
+        let transient_until = self.transient_since.map(|it| it + TRANSIENT_REPORT_DELAY);
+        let passing_until = self.passing_since.map(|it| it + PASSING_REPORT_DELAY);
+        let held_until = transient_until.max(passing_until);
+        if held_until.is_some_and(|until| !pass.is_due(until)) {
+            return false;
         }
         let state = status.state.parse().ok();
         let hash = fingerprint(status.encode_to_vec());

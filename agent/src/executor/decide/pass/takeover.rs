@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use towline_common::model::{manifest::ObjectId, states::ObjectState};
+use towline_common::model::{
+    manifest::ObjectId,
+    states::{HELD, ObjectState},
+};
 use towline_proto::v1::Directive;
 
 use super::{Pass, summary::ObjectReport};
@@ -118,6 +121,14 @@ pub(crate) fn report_request(request: &RecordRequest, problem: Option<&Finding>,
         .cloned()
         .unwrap_or_else(|| Finding::progressing("TakingOver", message));
     let id = Arc::new(records_id(release));
+    pass.reports.push(ObjectReport::leaving(id, finding));
+}
+
+/// Reports a request that a hold keeps from being sent.
+pub(crate) fn report_held(request: &RecordRequest, pass: &mut Pass) {
+    let message = "a hold keeps them from being changed";
+    let finding = Finding::new(ObjectState::Pending, HELD, message);
+    let id = Arc::new(records_id(&request.release));
     pass.reports.push(ObjectReport::leaving(id, finding));
 }
 

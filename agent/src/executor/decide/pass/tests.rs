@@ -120,6 +120,7 @@ impl Fixture {
         let desired = Desired {
             directive: directive("web", 0, None),
             content: None,
+            start_by: None,
             identity: String::new(),
         };
         let mut fixture = Self {
@@ -207,6 +208,7 @@ impl Fixture {
             let snapshot = ApplySnapshot {
                 owner: &self.owner,
                 desired: &self.desired,
+                is_stopped: false,
                 default_settle: Duration::ZERO,
                 active_since: self.now,
                 sources: sources(),
@@ -240,6 +242,7 @@ impl Fixture {
         let scope = PruneScope {
             owner: &self.owner,
             desired: &self.desired,
+            is_stopped: false,
             terms: &terms,
             rules: rules.unwrap(),
         };

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-use towline_common::model::{manifest::ObjectId, names::Name, states::ObjectState};
+use towline_common::model::{
+    manifest::ObjectId,
+    names::Name,
+    states::{HELD, ObjectState},
+};
 
 use crate::executor::decide::object::finding::Finding;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Wait {
     Suspended,
+    Frozen,
     NewRevision,
     /// For this object, which has been made or changed since, to be Healthy.
     Health(Arc<ObjectId>),
@@ -54,6 +59,7 @@ impl Wait {
     pub(crate) fn finding(&self) -> Finding {
         let (reason, message) = match self {
             Self::Suspended => ("Suspended", "the Work is suspended"),
+            Self::Frozen => (HELD, "a hold keeps it from being removed"),
             Self::NewRevision => (
                 "WaitingToPrune",
                 "it is removed once all of the new revision has been applied",

@@ -8,7 +8,10 @@ use towline_common::model::{
 };
 use towline_proto::v1::Directive;
 
-use crate::executor::decide::plan::{ApplyPlan, PlanError};
+use crate::{
+    deadline::Deadline,
+    executor::decide::plan::{ApplyPlan, PlanError},
+};
 
 /// A bundle, as it came and as a plan.
 pub(crate) struct Content {
@@ -37,6 +40,8 @@ impl Content {
 pub(crate) struct Desired {
     pub(crate) directive: Directive,
     pub(crate) content: Option<Arc<Content>>,
+    /// In the place of the directive's `start_within`.
+    pub(crate) start_by: Option<Deadline>,
     /// The agent's identity when this came. Under a later one, the broker must say it again for it
     /// to hold.
     pub(crate) identity: String,

@@ -10,7 +10,7 @@ use towline_common::model::{
         removal::{RemovalTerms, carried_choice},
     },
 };
-use towline_proto::v1::{Directive, HealthRule};
+use towline_proto::v1::{CheckResult, Directive, HealthRule};
 
 use super::desired::{Content, Desired};
 use crate::executor::decide::{
@@ -38,8 +38,8 @@ pub(crate) fn contents<'a>(
 /// How far the agent has got with one Work.
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
-    /// The revision that is enforced. It trails the directive while that is suspended or waits for
-    /// a dependency.
+    /// The revision that is enforced. It trails the directive while that is suspended or held, or
+    /// waits for a dependency.
     pub(crate) active: Option<Active>,
     /// Objects that have left the Work, remembered until they are seen gone or released.
     pub(crate) prune_candidates: BTreeMap<Arc<ObjectId>, PruneCandidate>,
@@ -55,6 +55,19 @@ pub(crate) struct Progress {
     pub(crate) uids: Arc<[u64]>,
     /// Set once a chart that adopts has looked for its Helm release.
     pub(crate) takeover: Option<Arc<Takeover>>,
+    /// A tombstone has taken the place of the active revision.
+    pub(crate) is_leaving: bool,
+    /// All of this as it was before the last change, until something has been written for that. A
+    /// hold that comes first brings it back. It has no `before` of its own.
+    pub(crate) before: Option<Arc<Progress>>,
+    pub(crate) breaches: Option<Arc<Breaches>>,
+}
+
+/// The checks that have been breached in one soak.
+#[derive(PartialEq)]
+pub(crate) struct Breaches {
+    pub(crate) soak_id: u64,
+    pub(crate) results: Vec<CheckResult>,
 }
 
 /// It is saved, so it must never change.
@@ -63,6 +76,19 @@ pub(crate) fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
 }
 
 impl Progress {
+    /// Whether the active revision has the content that is desired, or the tombstone is in force.
+    pub(crate) fn has_content_of(&self, desired: &Desired) -> bool {
+        let active = self.active.as_ref().map(|active| active.content.digest());
+        match &desired.content {
+            Some(content) => active == Some(content.digest()),
+            None => self.is_leaving,
+        }
+    }
+
+    pub(crate) fn content_before(&self) -> Option<&Arc<Content>> {
+        Some(&self.before.as_ref()?.active.as_ref()?.content)
+    }
+
     /// Whether the active revision has been Healthy once, so that nothing was left of earlier ones.
     pub(crate) fn was_healthy(&self) -> bool {
         self.active

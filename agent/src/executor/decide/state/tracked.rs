@@ -11,7 +11,7 @@ use crate::{
             manifest::Scaling,
             tolerated::Tolerated,
         },
-        health::settling::Settling,
+        health::{capacity::Capacity, settling::Settling},
         object::{
             finding::Finding,
             live::{Live, Stamp},
@@ -43,6 +43,8 @@ pub(crate) struct TrackedObject {
     pub(crate) uid: Option<Box<str>>,
     /// The sequence at which this Work last made or changed it, if that is known.
     pub(crate) written_at: Option<u64>,
+    /// Of a workload that has been seen Healthy, until it is in trouble.
+    pub(crate) capacity: Option<Capacity>,
     /// With the version that was examined.
     examined: Option<(Box<str>, Arc<Examination>)>,
     /// Most objects need none of this.

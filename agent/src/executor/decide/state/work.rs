@@ -150,15 +150,17 @@ impl WorkState {
         }
     }
 
-    /// Whether the active revision has the content that is desired. Under a tombstone, whether
-    /// there is none.
-    pub(crate) fn has_content_of(&self, desired: &Desired) -> bool {
-        let active = self
-            .progress
-            .active
-            .as_ref()
-            .map(|active| active.content.digest());
-        active == desired.content.as_ref().map(|content| content.digest())
+    /// Whether an object of ours was last made or changed under this sequence.
+    pub(crate) fn has_written(&self, sequence: u64) -> bool {
+        let mut ours = self.objects.iter().filter(|object| object.uid.is_some());
+        ours.any(|object| object.written_at == Some(sequence))
+    }
+
+    /// No hold can take the last change back any more.
+    pub(crate) fn note_begun(&mut self) {
+        if self.progress.before.is_some() {
+            self.progress_mut().before = None;
+        }
     }
 
     /// Has the active revision go on under a later directive for the same content.
@@ -185,6 +187,8 @@ impl WorkState {
         terms: &RemovalTerms,
         is_busy: impl Fn(&ObjectId) -> bool,
     ) {
+        let before = self.progress.before.as_ref().unwrap_or(&self.progress);
+        let before = before.clone();
         let old = self.plan();
         let new = desired
             .content
@@ -202,6 +206,8 @@ impl WorkState {
         let progress = self.progress_mut();
         drop_wanted_candidates(progress, targets, terms);
         begin_revision(progress, old.as_deref(), new, desired);
+        progress.is_leaving = desired.content.is_none();
+        progress.before = Some(before);
 
         self.objects = objects;
         self.removals = HashMap::new();

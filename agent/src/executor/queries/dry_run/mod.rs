@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use futures::future::join_all;
 use prost::Message;
-use tokio::{sync::Notify, task::JoinError, time::Instant};
+use tokio::{task::JoinError, time::Instant};
 use towline_common::model::{
     bundle::{BundleError, PackedBundle},
     manifest::{ObjectId, change::Change},
@@ -46,7 +46,7 @@ use crate::{
             },
         },
     },
-    member::{ApiError, Lookup, Member, Resource},
+    member::{ApiError, Member},
     work::WorkKey,
 };
 
@@ -337,22 +337,15 @@ impl<'a> Previewer<'a> {
         version: VersionChoice,
     ) -> Result<Option<ObjectClient<'_>>, ApiError> {
         let discovery = &self.executor.discovery;
-        let answered = Arc::new(Notify::new());
-        let resource: Arc<Resource> = loop {
-            let lookup = match version {
-                VersionChoice::Any => {
-                    discovery.lookup_any_version(api_version, kind, self.since, &answered)
-                }
-                VersionChoice::Exact => discovery.lookup(api_version, kind, self.since, &answered),
-            };
-            match lookup {
-                Lookup::Served(resource) => break resource,
-                Lookup::Pending => answered.notified().await,
-                Lookup::NotServed(_) => return Ok(None),
-                Lookup::Unavailable(error, _) => return Err(error),
+        let resource = match version {
+            VersionChoice::Any => {
+                discovery
+                    .find_any_version(api_version, kind, self.since)
+                    .await?
             }
+            VersionChoice::Exact => discovery.find(api_version, kind, self.since).await?,
         };
-        Ok(Some(ObjectClient {
+        Ok(resource.map(|resource| ObjectClient {
             member: &self.member,
             owner: &self.owner,
             resource,

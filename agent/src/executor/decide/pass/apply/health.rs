@@ -9,7 +9,7 @@ use super::{Applied, Applier, Object};
 use crate::executor::decide::{
     apply::{examine::Examination, step::Action},
     health::settling::{SettleReason, SettleStep, Settling},
-    object::finding::Finding,
+    object::finding::{CHECKING, Finding},
     pass::request::Attempt,
     plan::jobs::OUTCOME_UNKNOWN,
     state::{progress::Settled, tracked::Retry},
@@ -38,13 +38,16 @@ impl Applier<'_> {
         // A read or a repair does not interrupt a workload that is available.
         let is_available = examination.is_some_and(|it| it.health == Finding::HEALTHY);
         let examination = examination.filter(|_| applied == Applied::Yes);
+        let is_scaling = examination.is_some_and(|it| self.follow_capacity(object, it));
         if target.must_settle()
+            && !is_scaling
             && let Some(examination) = examination
         {
             finding = self.settle(object, examination).unwrap_or(finding);
         } else if !is_available {
             self.state.objects[index].stop_settling();
         }
+        finding = self.allow_for_scaling(finding, is_scaling);
         if finding.reason == OUTCOME_UNKNOWN && target.is_run() {
             finding = self.check_job_outcome(object).unwrap_or(finding);
         }
@@ -143,7 +146,7 @@ impl Applier<'_> {
             return None;
         }
         Some(Finding::progressing(
-            "Checking",
+            CHECKING,
             "it is gone, and the agent is finding out how it ended",
         ))
     }
@@ -166,12 +169,13 @@ impl Applier<'_> {
         if check.value.is_some() {
             return check.value.clone();
         }
-        self.pass.is_transient |= check.attempts == 0 && !is_new;
+        let is_unasked = check.attempts == 0 && !is_new;
+        self.pass.is_transient |= is_unasked;
         let attempt = Attempt::retry_if(check.attempts > 0);
         if self.pass.is_due(check.retry_at) {
             self.request(object, Action::CheckExpectedWait, None, attempt);
         }
-        None
+        is_unasked.then(|| Finding::progressing(CHECKING, "it may be waiting by design"))
     }
 
     /// A pod that cannot start changes nothing in its workload's status, so the pods are read while

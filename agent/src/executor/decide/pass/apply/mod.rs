@@ -1,6 +1,7 @@
 //! Goes through the objects that a Work wants, in their order: opens waves, and decides on
 //! requests.
 
+mod capacity;
 pub(crate) mod health;
 mod jobs;
 mod object;
@@ -21,7 +22,10 @@ use crate::executor::decide::{
         step::{Action, Hold},
     },
     helm::takeover::must_look,
-    object::{finding::Finding, live::Live},
+    object::{
+        finding::{CHECKING, Finding},
+        live::Live,
+    },
     plan::{
         ApplyPlan, FIRST_WAVE, Role, Target, Wave,
         delivery::{Delivery, DeliveryKind},
@@ -141,6 +145,8 @@ impl Applier<'_> {
             let is_open = may_start && first.is_some_and(|first| waves.reach(plan, first));
             let hold = if self.snapshot.desired.directive.suspend {
                 Some(Hold::Suspended)
+            } else if self.snapshot.is_stopped {
+                Some(Hold::Frozen)
             } else if !may_start {
                 Some(Hold::Delivery)
             } else if !is_open {
@@ -193,7 +199,7 @@ impl Applier<'_> {
             }
             WatchState::Starting => {
                 self.pass.is_transient = true;
-                let finding = Finding::progressing("Checking", "it has not been looked at yet");
+                let finding = Finding::progressing(CHECKING, "it has not been looked at yet");
                 (finding, Applied::Untried, InstallSign::NotReadYet)
             }
             WatchState::NotServed => {

@@ -11,11 +11,11 @@ use crate::executor::decide::{
         install::InstallSign,
         manifest::{Scaling, desired_object},
         namespaces,
-        step::{self, Action, Presence, Purpose, Situation, Step},
+        step::{self, Action, Hold, Presence, Purpose, Situation, Step},
     },
     helm::ownership::{existing_policy, sharing_definitions},
     object::{
-        finding::Finding,
+        finding::{CHECKING, Finding},
         live::{Live, Stamp},
         ownership::{OwnerIntent, Ownership, own_stamp},
     },
@@ -82,7 +82,12 @@ impl Applier<'_> {
             is_current: comparison.is_some_and(|it| it.is_current),
             former: ours.and_then(|it| self.state.objects[index].former(it.stamp)),
         };
-        let drift = self.drift_to_report(&object, examination);
+        let is_frozen = gate.hold == Some(Hold::Frozen);
+        let drift = match ours {
+            // An edit that has wiped the stamp, as `kubectl rollout undo` does, stays for now.
+            Some(it) if is_frozen && it.stamp.is_none() => it.examination.drift.clone(),
+            _ => self.drift_to_report(&object, examination),
+        };
         let step = self.next_step(&object, view, &found, comparison);
         let (finding, applied) = match step {
             Step::Act(Action::DeleteHook, _) if !self.is_progress_saved() => {
@@ -361,10 +366,12 @@ impl Applier<'_> {
         } else {
             Applied::Tried
         };
-        (
-            Finding::progressing("Applying", "it is being applied"),
-            applied,
-        )
+        let finding = if !action.writes() && self.state.progress.was_healthy() {
+            Finding::progressing(CHECKING, "it is being read")
+        } else {
+            Finding::progressing("Applying", "it is being applied")
+        };
+        (finding, applied)
     }
 
     /// The object needs no write. If no watch shows it, it is read again from time to time.

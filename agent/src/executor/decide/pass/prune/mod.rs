@@ -135,6 +135,9 @@ fn wait_of_all(snapshot: &PruneSnapshot<'_>) -> Option<Wait> {
     if directive.suspend {
         return Some(Wait::Suspended);
     }
+    if snapshot.scope.is_stopped {
+        return Some(Wait::Frozen);
+    }
     // A crash may have saved only half of an atomic apply.
     if !preconditions.has_synced {
         return Some(Wait::Broker);
@@ -198,7 +201,7 @@ impl Pruner<'_> {
             .iter()
             .filter(|(id, _)| !holds.contains_key(*id));
         let last_applied = free.map(|(_, candidate)| candidate.apply_order).max();
-        let is_suspended = wait == Some(&Wait::Suspended);
+        let is_suspended = matches!(wait, Some(Wait::Suspended | Wait::Frozen));
         for (id, candidate) in &progress.prune_candidates {
             let hold = holds
                 .get(id)

@@ -1,0 +1,88 @@
+//! Has a Work obey its holds, and notes when a change has begun.
+
+use towline_common::model::states::ObjectState;
+
+use super::{Reconciler, queue::Response};
+use crate::executor::{
+    client::actions::ActionResult,
+    decide::{
+        pass::{Pass, status::StatusOverride},
+        state::work::WorkState,
+    },
+};
+
+impl Reconciler {
+    /// Takes back a revision that has not begun, if a hold asks for that.
+    pub(super) fn obey_holds(&mut self, pass: &mut Pass) {
+        if let Some(end) = self.holds.freeze.as_ref().and_then(|it| it.ends_at()) {
+            pass.requeue(end);
+        }
+        let progress = &self.state.progress;
+        let is_waiting = progress.before.is_some() || !progress.has_content_of(&self.desired);
+        if is_waiting && let Some(start_by) = self.desired.start_by {
+            pass.requeue(start_by.at);
+        }
+        // A request in flight may yet turn out to have begun the change.
+        let is_idle = self.requests.running.is_empty() && !self.is_asking_helm();
+        if is_idle
+            && self.holds.takes_back(&self.desired, progress)
+            && let Some(before) = progress.before.clone()
+        {
+            self.state = WorkState::new(before, &self.desired);
+            self.begin_revision();
+        }
+        self.is_stopped = self.holds.stops_writes(&self.desired, &self.state.progress);
+    }
+
+    /// The status of the latest directive, if a hold keeps it back.
+    pub(super) fn held_status(&self) -> Option<StatusOverride> {
+        let is_held = self.holds.keeps_back(&self.desired, &self.state.progress);
+        let is_waiting = is_held && !self.finds_change_begun();
+        is_waiting.then(|| self.holds.waiting(&self.desired.directive))
+    }
+
+    /// Whether an object shows a write for the latest directive. Its answer may have been lost, or
+    /// the agent may have crashed before it had saved that.
+    fn finds_change_begun(&self) -> bool {
+        let sequence = self.desired.directive.desired_sequence();
+        self.state.has_written(sequence)
+    }
+
+    /// For after the decisions of a pass. `is_done` says that nothing is left to write or remove.
+    pub(super) fn note_beginning(&mut self, is_held: bool, is_done: bool, pass: &mut Pass) {
+        let progress = &self.state.progress;
+        if !is_held && progress.before.is_none() {
+            return;
+        }
+        let has_begun = self.finds_change_begun();
+        pass.requeue_now |= is_held && has_begun;
+        if is_done || has_begun && progress.has_content_of(&self.desired) {
+            self.state.note_begun();
+        }
+    }
+
+    /// For an answer to a request of the active revision.
+    pub(super) fn note_answer(&mut self, response: &Response) {
+        let has_begun = match response {
+            Response::Apply(request, _) if request.changed_by.is_some() => false,
+            Response::Apply(_, Ok(result)) => {
+                matches!(result, ActionResult::Stored(_) | ActionResult::HookDeleted)
+            }
+            // A manifest that the cluster rejects has had its turn, and a hold must not hide that.
+            Response::Apply(_, Err(problem)) => problem.state == ObjectState::Failed,
+            Response::Remove(_, result) => result.is_ok(),
+            Response::Unsent(_) => false,
+        };
+        if has_begun {
+            self.state.note_begun();
+        }
+    }
+
+    /// Tells the Works that wait for this one's objects when it stops being held.
+    pub(super) fn tell_of_hold(&mut self, is_held: bool) {
+        let is_held = is_held || self.is_stopped;
+        if std::mem::replace(&mut self.was_held, is_held) != is_held {
+            self.work.executor.registry_changed.send_replace(());
+        }
+    }
+}
