@@ -5,9 +5,13 @@ use towline_common::model::{
     clock::{DurationError, parse_duration},
     names::{Name, NameError},
     selector::{self, SelectorError},
+    text::quote,
 };
 
-use crate::qualified_name::{Kind, QualifiedName, WrongKind};
+use crate::{
+    error::Error,
+    qualified_name::{Kind, QualifiedName, WrongKind},
+};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Json {
@@ -53,6 +57,10 @@ pub(crate) fn credential_name(text: &str) -> Result<String, ArgError> {
     subdomain_name(Kind::Credential.name_in(text)?)
 }
 
+pub(crate) fn notifier_name(text: &str) -> Result<String, ArgError> {
+    subdomain_name(Kind::Notifier.name_in(text)?)
+}
+
 pub(crate) fn workspace_name(text: &str) -> Result<String, ArgError> {
     label_name(Kind::Workspace.name_in(text)?)
 }
@@ -87,6 +95,14 @@ pub(crate) fn selector_text(text: &str) -> Result<String, ArgError> {
     }
     selector::parse(text)?;
     Ok(text.into())
+}
+
+/// A selector with a slip in it must not pass for a fleet with nothing to do.
+pub(crate) fn none_selected(selector: &str) -> Error {
+    Error::Failed(format!(
+        "no cluster matches {}; `towline get clusters -o wide` shows their labels",
+        quote(selector)
+    ))
 }
 
 pub(crate) fn duration_text(text: &str) -> Result<String, DurationError> {

@@ -214,8 +214,16 @@ impl Client {
     }
 
     pub(crate) async fn clusters(&self, selector: &str) -> Result<Vec<v1::Cluster>> {
+        self.clusters_in(&self.workspace, selector).await
+    }
+
+    pub(crate) async fn clusters_in(
+        &self,
+        workspace: &str,
+        selector: &str,
+    ) -> Result<Vec<v1::Cluster>> {
         all_pages(async |page_token| {
-            let workspace = self.workspace();
+            let workspace = workspace.into();
             let label_selector = selector.into();
             let request = v1::ListClustersRequest {
                 workspace,

@@ -42,7 +42,7 @@ macro_rules! resources {
     };
 }
 
-resources!(Work, Cluster, Token, Workspace, Service, Source);
+resources!(Work, Cluster, Token, Workspace, Service, Source, Notifier);
 
 impl Resource for v1::FetchCredential {
     fn metadata(&self) -> Option<&v1::Metadata> {
@@ -59,10 +59,26 @@ pub(crate) fn write<M: Message + Name>(message: &M) -> Result<Value> {
     let mut dynamic = DynamicMessage::new(schema::<M>()?);
     dynamic.transcode_from(message)?;
     let mut value = serde_json::to_value(dynamic)?;
+    drop_zero_fractions(&mut value);
     as_structure(&mut value);
     value["apiVersion"] = API_VERSION.into();
     value["kind"] = M::NAME.into();
     Ok(value)
+}
+
+/// A check's `max: 0` is a float, and YAML would read `0.0` back as another number.
+fn drop_zero_fractions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Number(number) if number.is_f64() => {
+            let float = number.as_f64().unwrap_or_default();
+            if let Ok(whole) = float.to_string().parse::<i64>() {
+                *value = whole.into();
+            }
+        }
+        _ => {}
+    }
 }
 
 pub(crate) fn write_each<M: Message + Name>(messages: &[M]) -> Result<Value> {

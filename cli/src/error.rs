@@ -24,6 +24,12 @@ pub(crate) enum Error {
     Usage(String),
     #[error("{0}")]
     Failed(String),
+    /// Only some of the clusters have answered, and the exit status is 3.
+    #[error("{0}")]
+    Partial(String),
+    /// With the signal's number, which the exit status gives as a shell would.
+    #[error("stopped by signal {0}")]
+    Signalled(u8),
     /// `diff` has printed them, and only the exit status is left to give.
     #[error("there are differences")]
     Differences,

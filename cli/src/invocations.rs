@@ -85,8 +85,11 @@ fn repeated_for(path: &[&str]) -> Option<&'static [Kind]> {
         ["delete"] => Some(&[Kind::Work, Kind::Cluster, Kind::Source]),
         ["delete", "source"] | ["source", "sync" | "suspend" | "resume"] => Some(&[Kind::Source]),
         ["credential", "delete"] => Some(&[Kind::Credential]),
+        ["notifier", "delete" | "test"] => Some(&[Kind::Notifier]),
         ["wait" | "status"] => Some(&[Kind::Work, Kind::Cluster]),
-        ["delete" | "wait", "work"] | ["rollout", _] => Some(&[Kind::Work]),
+        ["delete" | "wait", "work"] | ["rollout", _] | ["suspend" | "resume"] => {
+            Some(&[Kind::Work])
+        }
         ["delete" | "wait" | "label", "cluster"] | ["label"] | ["cluster", _] => {
             Some(&[Kind::Cluster])
         }
@@ -241,6 +244,15 @@ mod tests {
             (
                 "source sync source/a source/b",
                 "source sync a; source sync b",
+            ),
+            ("suspend work/a work/b", "suspend a; suspend b"),
+            (
+                "cluster pin --work work/w cluster/a",
+                "cluster pin cluster/a --work work/w",
+            ),
+            (
+                "kubectl --all -- get cluster/a cluster/b",
+                "kubectl --all -- get cluster/a cluster/b",
             ),
             ("get source/a", "get source source/a"),
             ("credential delete credential/a", "credential delete a"),

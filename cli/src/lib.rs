@@ -27,7 +27,8 @@ use crate::{
 };
 
 /// Runs the command in the process's arguments. The status is 0 for success, 1 for failure and 2
-/// for wrong usage. For `diff` it is 1 for differences, and 2 for any error.
+/// for wrong usage. For `diff` it is 1 for differences, and 2 for any error. It is 3 if a question
+/// to many clusters was answered by only some.
 pub fn main() -> ExitCode {
     towline_common::model::evaluator::abort_on_other_panics();
     let lines = match invocations::split(std::env::args_os().collect()) {
@@ -70,8 +71,10 @@ fn parse(line: Vec<OsString>) -> Parsed {
 
 /// Prints the error, and returns the exit status: `failure_status`, unless the error has its own.
 fn report(error: &Error, failure_status: u8) -> u8 {
-    if matches!(error, Error::Differences) {
-        return 1;
+    match error {
+        Error::Differences => return 1,
+        Error::Signalled(number) => return 128 + number,
+        _ => {}
     }
     terminal::note_lines(&format!("error: {error}"));
     if matches!(error, Error::Unreachable(_)) {
@@ -79,10 +82,10 @@ fn report(error: &Error, failure_status: u8) -> u8 {
             "Check that the broker is running, at the address in `towline config get-contexts`.",
         );
     }
-    if matches!(error, Error::Usage(_) | Error::WrongKind(_)) {
-        2
-    } else {
-        failure_status
+    match error {
+        Error::Usage(_) | Error::WrongKind(_) => 2,
+        Error::Partial(_) => 3,
+        _ => failure_status,
     }
 }
 

@@ -10,10 +10,11 @@ pub(crate) enum Kind {
     Workspace,
     Source,
     Credential,
+    Notifier,
 }
 
 impl Kind {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Work,
         Self::Cluster,
         Self::Service,
@@ -21,6 +22,7 @@ impl Kind {
         Self::Workspace,
         Self::Source,
         Self::Credential,
+        Self::Notifier,
     ];
 
     pub(crate) fn word(self) -> &'static str {
@@ -32,13 +34,14 @@ impl Kind {
             Self::Workspace => "workspace",
             Self::Source => "source",
             Self::Credential => "credential",
+            Self::Notifier => "notifier",
         }
     }
 
     /// Scripts from before these kinds write source/NAME for a cluster that the workspace "source"
     /// shares. So where they do not fit, they are no mistake, but part of a name.
     pub(crate) fn is_part_of_name_among(self, wanted: &[Self]) -> bool {
-        matches!(self, Self::Source | Self::Credential)
+        matches!(self, Self::Source | Self::Credential | Self::Notifier)
             && wanted.contains(&Self::Cluster)
             && !wanted.contains(&self)
     }

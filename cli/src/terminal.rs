@@ -65,6 +65,10 @@ pub(crate) fn warn(warning: &str) {
     note(&format!("warning: {warning}"));
 }
 
+pub(crate) fn takes_colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none()
+}
+
 pub(crate) fn can_prompt() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }

@@ -150,14 +150,16 @@ impl Apply {
         self.wait_until_gone(client, applied.pruned, start).await
     }
 
-    /// A silent cluster holds a deleted Work until it returns, so `--skip-offline` waits for none.
+    /// A silent cluster holds a deleted Work until it returns, and a held one until its hold ends.
+    /// So `--skip-offline` and `--skip-held` wait for none.
     async fn wait_until_gone(
         &self,
         client: &Client,
         pruned: Vec<v1::Metadata>,
         start: Instant,
     ) -> Result<()> {
-        if !self.wait_flags.wait || self.wait_flags.skip_offline || pruned.is_empty() {
+        let skips_any = self.wait_flags.skip_offline || self.wait_flags.skip_held;
+        if !self.wait_flags.wait || skips_any || pruned.is_empty() {
             return Ok(());
         }
         let goals = pruned.into_iter().map(|work| {
@@ -196,10 +198,15 @@ impl Apply {
     }
 
     async fn apply_clusters(&self, client: &Client, clusters: Vec<v1::Cluster>) -> Result<()> {
-        if self.wait_flags.skip_offline {
-            return Err(Error::Usage(
-                "--skip-offline is for Works, and the input holds Clusters".into(),
-            ));
+        for (is_given, flag) in [
+            (self.wait_flags.skip_offline, "--skip-offline"),
+            (self.wait_flags.skip_held, "--skip-held"),
+        ] {
+            if is_given {
+                return Err(Error::Usage(format!(
+                    "{flag} is for Works, and the input holds Clusters"
+                )));
+            }
         }
         let attempt = async |confirm| {
             let clusters = clusters.clone();

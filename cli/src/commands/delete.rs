@@ -215,11 +215,12 @@ impl Removal {
                 };
                 waiting::wait_for::<R>(client, [(key, gone(uid))], self.timeout).await?;
             } else {
-                terminal::note(&format!(
-                    "{} is {}",
-                    remaining.qualified_name(),
-                    remaining.summary()
-                ));
+                let summary = remaining.summary();
+                terminal::note(&format!("{} is {summary}", remaining.qualified_name()));
+                let holds = remaining.holds().iter();
+                for hold in holds.filter(|hold| !summary.contains(&hold.message)) {
+                    terminal::note(&format!("  held by {}", hold.message));
+                }
             }
         }
         terminal::say(&format!("{} deleted", R::qualify(name)))

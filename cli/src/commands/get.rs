@@ -1,4 +1,4 @@
-//! `get`: clusters, Works, Sources and Services, once or as they change.
+//! `get`: clusters, Works, Sources and Services, once or as they change; freezes and images.
 
 use std::collections::HashMap;
 
@@ -7,14 +7,22 @@ use serde_json::{Value, json};
 use towline_common::model::{clock::Time, exports::ServiceId};
 use towline_proto::v1;
 
-use super::output::{Format, columns, print_list, print_one};
+use super::{
+    images,
+    output::{Format, columns, print_list, print_one},
+};
 use crate::{
     args,
-    client::{Client, Manifests},
+    client::{Client, Manifests, all_pages},
     document::{self, API_VERSION, Resource},
     error::{Error, Result},
     qualified_name, terminal,
-    view::{rows::Row, table::StreamingTable},
+    view::{
+        bounds::Extent,
+        holds,
+        rows::{Columns, Row},
+        table::StreamingTable,
+    },
     watch::{Change, Changes, Watched},
 };
 
@@ -28,9 +36,14 @@ enum Kind {
     Sources,
     #[value(aliases = ["service", "svc"])]
     Services,
+    #[value(alias = "freeze")]
+    Freezes,
+    #[value(alias = "image")]
+    Images,
 }
 
 #[derive(Args)]
+#[command(after_help = "For images, the exit status is 3 if only some of the clusters answered.")]
 pub(super) struct Get {
     /// It may be left out before names that start with it, as `-o name` prints them
     kind: Kind,
@@ -38,9 +51,15 @@ pub(super) struct Get {
     /// manifests, unless it is watched
     #[arg(value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     names: Vec<String>,
-    /// Only those with these labels
+    /// Only those with these labels; for images, on the clusters with them
     #[arg(short = 'l', long, conflicts_with = "names", value_parser = args::selector_text)]
     selector: Option<String>,
+    /// For images: only those of this Work
+    #[arg(long, value_name = "NAME", value_parser = args::work_name)]
+    work: Option<String>,
+    /// For images: only those on this cluster
+    #[arg(long, value_name = "NAME", value_parser = args::cluster_name)]
+    cluster: Option<String>,
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     /// Go on printing each change; as JSON, one object a line
@@ -50,84 +69,136 @@ pub(super) struct Get {
 
 impl Get {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
+        self.check()?;
         let selector = self.selector.as_deref().unwrap_or_default();
+        match self.kind {
+            Kind::Clusters => self.print_clusters(client, selector).await,
+            Kind::Works => self.print_works(client, selector).await,
+            Kind::Sources => {
+                let names = self.names_of(qualified_name::Kind::Source)?;
+                let one = async |name: &str| client.source(name).await;
+                self.print(&fetch(&names, client.sources(selector), one).await?)
+            }
+            Kind::Services => {
+                let names = self.names_of(qualified_name::Kind::Service)?;
+                let one = async |name: &str| service(client, name).await;
+                self.print(&fetch(&names, client.services(""), one).await?)
+            }
+            Kind::Freezes => self.print_freezes(client).await,
+            Kind::Images => {
+                let request = v1::ListImagesRequest {
+                    workspace: client.workspace(),
+                    label_selector: selector.into(),
+                    work: self.work.unwrap_or_default(),
+                    cluster: self.cluster.unwrap_or_default(),
+                };
+                images::print(client, request, self.output).await
+            }
+        }
+    }
+
+    /// Refuses flags that mean nothing for the kind.
+    fn check(&self) -> Result<()> {
+        let uses_names = !self.names.is_empty() || self.output == Some(Format::Name);
+        let problem = match self.kind {
+            Kind::Images if uses_names || self.watch => {
+                "images take no NAME, -o name or --watch; narrow them with -l, --work or --cluster"
+            }
+            Kind::Images => return Ok(()),
+            _ if self.work.is_some() || self.cluster.is_some() => {
+                "--work and --cluster are for images"
+            }
+            Kind::Freezes if uses_names || self.watch || self.selector.is_some() => {
+                "freezes take no NAME, -o name, --selector or --watch"
+            }
+            Kind::Services if self.watch || self.selector.is_some() => {
+                "--watch and --selector are for clusters and Works, not Services"
+            }
+            Kind::Sources if self.watch => {
+                "--watch is for clusters and Works; `towline events --watch` follows Sources"
+            }
+            _ if self.watch && self.names.len() > 1 => "--watch takes one name, or a selector",
+            _ => return Ok(()),
+        };
+        Err(Error::usage(problem))
+    }
+
+    fn names_of(&self, kind: qualified_name::Kind) -> Result<Vec<&str>> {
+        let names = self.names.iter().map(|text| kind.name_in(text));
+        Ok(names.collect::<Result<_, _>>()?)
+    }
+
+    async fn print_clusters(&self, client: &Client, selector: &str) -> Result<()> {
+        let names = self.names_of(qualified_name::Kind::Cluster)?;
+        if self.watch {
+            return self.print_changes::<v1::Cluster>(client, &names).await;
+        }
+        let one = async |name: &str| client.cluster(name).await;
+        let clusters = fetch(&names, client.clusters(selector), one).await?;
+        self.print(&clusters)?;
+        self.note_under_table(&holds::lines(holds::on_clusters(&clusters), Extent::Screen));
+        Ok(())
+    }
+
+    async fn print_works(&self, client: &Client, selector: &str) -> Result<()> {
+        let names = self.names_of(qualified_name::Kind::Work)?;
+        if self.watch {
+            return self.print_changes::<v1::Work>(client, &names).await;
+        }
         let manifests = match self.output {
             Some(Format::Json | Format::Yaml) => Manifests::Include,
             _ => Manifests::Omit,
         };
-        let kind = match self.kind {
-            Kind::Clusters => qualified_name::Kind::Cluster,
-            Kind::Works => qualified_name::Kind::Work,
-            Kind::Sources => qualified_name::Kind::Source,
-            Kind::Services => qualified_name::Kind::Service,
-        };
-        let names = self
-            .names
-            .iter()
-            .map(|text| kind.name_in(text))
-            .collect::<Result<Vec<_>, _>>()?;
-        let first = names.first().copied().unwrap_or_default();
-        match self.kind {
-            Kind::Services if self.watch || self.selector.is_some() => Err(Error::Usage(
-                "--watch and --selector are for clusters and Works, not Services".into(),
-            )),
-            Kind::Sources if self.watch => Err(Error::Usage(
-                "--watch is for clusters and Works; `towline events --watch` follows Sources"
-                    .into(),
-            )),
-            _ if self.watch && names.len() > 1 => {
-                Err(Error::Usage("--watch takes one name, or a selector".into()))
+        let one = async |name: &str| client.work(name, manifests).await;
+        let works = fetch(&names, client.works(selector), one).await?;
+        self.print(&works)?;
+        self.note_under_table(&holds::lines_of_works(&works));
+        Ok(())
+    }
+
+    async fn print_freezes(&self, client: &Client) -> Result<()> {
+        let freezes = all_pages(async |page_token| {
+            let request = v1::ListFreezesRequest {
+                workspace: client.workspace(),
+                page_size: 0,
+                page_token,
+            };
+            let page = client
+                .call(async |api| api.holds().list_freezes(request).await)
+                .await?;
+            Ok((page.freezes, page.next_page_token))
+        })
+        .await?;
+        terminal::print(&match self.output {
+            Some(Format::Json) => document::json(&document::write_list(&freezes)?),
+            Some(Format::Yaml) => document::yaml(&document::write_list(&freezes)?)?,
+            _ if freezes.is_empty() => {
+                terminal::note("Found 0 freezes.");
+                return Ok(());
             }
-            Kind::Clusters if self.watch => self.print_changes::<v1::Cluster>(client, first).await,
-            Kind::Works if self.watch => self.print_changes::<v1::Work>(client, first).await,
-            Kind::Services if names.is_empty() => {
-                print_list(&client.services("").await?, self.output)
-            }
-            Kind::Clusters if names.is_empty() => {
-                print_list(&client.clusters(selector).await?, self.output)
-            }
-            Kind::Works if names.is_empty() => {
-                print_list(&client.works(selector).await?, self.output)
-            }
-            Kind::Sources if names.is_empty() => {
-                print_list(&client.sources(selector).await?, self.output)
-            }
-            Kind::Sources => {
-                self.print_named(&names, async |name| client.source(name).await)
-                    .await
-            }
-            Kind::Services => {
-                self.print_named(&names, async |name| service(client, name).await)
-                    .await
-            }
-            Kind::Clusters => {
-                self.print_named(&names, async |name| client.cluster(name).await)
-                    .await
-            }
-            Kind::Works => {
-                self.print_named(&names, async |name| client.work(name, manifests).await)
-                    .await
+            _ => v1::Freeze::table(&freezes, Columns::Usual, Time::now()),
+        })
+    }
+
+    fn print<R: Resource + Row>(&self, resources: &[R]) -> Result<()> {
+        match resources {
+            [only] if self.names.len() == 1 => print_one(only.clone(), self.output),
+            _ => print_list(resources, self.output),
+        }
+    }
+
+    /// On standard error, so that a script still reads only rows.
+    fn note_under_table(&self, lines: &[String]) {
+        if matches!(self.output, None | Some(Format::Wide)) {
+            for line in lines {
+                terminal::note(line);
             }
         }
     }
 
-    async fn print_named<R: Resource + Row>(
-        &self,
-        names: &[&str],
-        fetch: impl AsyncFn(&str) -> Result<R>,
-    ) -> Result<()> {
-        if let [only] = names {
-            return print_one(fetch(only).await?, self.output);
-        }
-        let mut resources = Vec::new();
-        for name in names {
-            resources.push(fetch(name).await?);
-        }
-        print_list(&resources, self.output)
-    }
-
-    /// An empty name is all of them.
-    async fn print_changes<R: Watched + Row>(&self, client: &Client, name: &str) -> Result<()> {
+    /// Of the one that is named, or of all.
+    async fn print_changes<R: Watched + Row>(&self, client: &Client, names: &[&str]) -> Result<()> {
+        let name = names.first().copied().unwrap_or_default();
         // A broker that was never there is more likely a mistake than a restart.
         client.connect().await?;
         let selector = self.selector.as_deref().unwrap_or_default();
@@ -177,6 +248,22 @@ impl Get {
             }
         }
     }
+}
+
+/// Those that are named, or else all.
+async fn fetch<R>(
+    names: &[&str],
+    all: impl Future<Output = Result<Vec<R>>>,
+    one: impl AsyncFn(&str) -> Result<R>,
+) -> Result<Vec<R>> {
+    if names.is_empty() {
+        return all.await;
+    }
+    let mut resources = Vec::new();
+    for name in names {
+        resources.push(one(name).await?);
+    }
+    Ok(resources)
 }
 
 /// A reconnection may list everything again, and only what differs from `known` is printed.

@@ -13,16 +13,22 @@ mod desired;
 mod diff;
 mod edits;
 mod events;
+mod freeze;
 mod get;
+mod images;
 mod join;
 mod key_files;
 mod kubeconfig;
+mod kubectl;
+mod notifier;
 mod output;
 mod recover;
 mod render;
 mod rollout;
 mod source;
 mod status;
+mod suspend;
+mod tally;
 mod token;
 mod wait;
 mod wait_flags;
@@ -53,13 +59,21 @@ enum Command {
     /// Follow and steer the rollout of a Work
     #[command(subcommand)]
     Rollout(rollout::Rollout),
+    /// Hold every change to some clusters, or of a Work
+    Freeze(freeze::Freeze),
+    /// Lift the freeze that has exactly this scope
+    Thaw(freeze::Thaw),
+    /// Stop applying and repairing a Work on every cluster
+    Suspend(suspend::Suspension),
+    /// End a Work's suspension
+    Resume(suspend::Suspension),
     /// Follow a Git repository or an OCI artifact
     #[command(subcommand)]
     Source(source::Source),
     /// Manage what Sources and charts are fetched with
     #[command(subcommand)]
     Credential(credential::Credential),
-    /// List clusters, Works, Sources or exported Services
+    /// List clusters, Works, Sources, exported Services, freezes or running images
     Get(get::Get),
     /// Explain how a Work or a cluster is doing, down to its objects
     Status(status::Status),
@@ -71,13 +85,15 @@ enum Command {
     /// Delete a Work, a cluster or a Source
     #[command(subcommand)]
     Delete(delete::Delete),
-    /// Set and remove a cluster's labels
+    /// Set and remove clusters' labels
     #[command(subcommand)]
     Label(cluster::Label),
-    /// Approve, configure, taint and share clusters
+    /// Approve, configure, taint, pin and share clusters
     #[command(subcommand)]
     Cluster(cluster::Cluster),
-    /// Print a kubeconfig that reaches a cluster through its agent
+    /// Run kubectl on many clusters, and merge their answers
+    Kubectl(kubectl::Kubectl),
+    /// Print a kubeconfig that reaches clusters through their agents
     Kubeconfig(kubeconfig::Kubeconfig),
     /// Serve a live page of the fleet on this machine
     Dashboard(crate::dashboard::Dashboard),
@@ -89,6 +105,9 @@ enum Command {
     Workspace(workspace::Workspace),
     /// Show who did what, and what changed state
     Events(events::Events),
+    /// Send events to Slack or to a webhook
+    #[command(subcommand)]
+    Notifier(notifier::Notifier),
     /// Save the broker's store to a file, for `towline-broker restore`
     Backup(backup::Backup),
     /// Settle what agents hold beyond a restored store
@@ -135,6 +154,12 @@ pub(crate) async fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Diff(command) => command.run(&global).await,
         Command::Render(command) => command.run(&global.client()?).await,
         Command::Rollout(command) => command.run(&global.client()?).await,
+        Command::Freeze(command) => command.run(&global.client()?).await,
+        Command::Thaw(command) => command.run(&global.client()?).await,
+        Command::Suspend(command) => command.suspend(&global.client()?).await,
+        Command::Resume(command) => command.resume(&global.client()?).await,
+        Command::Notifier(command) => command.run(&global.client()?).await,
+        Command::Kubectl(command) => command.run(&global).await,
         Command::Kubeconfig(command) => command.run(&global).await,
         Command::Dashboard(command) => command.run(global.client()?).await,
         Command::Backup(command) => command.run(&global.client()?).await,
@@ -175,6 +200,24 @@ mod tests {
                 parses("") && parses("--wait --timeout 2m") && !parses("--timeout 2m"),
                 "{command}"
             );
+        }
+    }
+
+    #[test]
+    fn only_a_work_narrows_the_scope_of_a_freeze() {
+        let parses = |scope: &str| {
+            Cli::try_parse_from(format!("towline thaw {scope}").split_whitespace()).is_ok()
+        };
+        for scope in [
+            "--all",
+            "--work w",
+            "-l a=b --work w",
+            "--cluster c --work w",
+        ] {
+            assert!(parses(scope), "{scope}");
+        }
+        for scope in ["", "--all --work w", "-l a=b --cluster c", "--cluster="] {
+            assert!(!parses(scope), "{scope}");
         }
     }
 

@@ -6,7 +6,7 @@ use clap::{ArgAction, Args, Subcommand, value_parser};
 use towline_common::model::clock::{Time, parse_duration};
 use towline_proto::v1;
 
-use super::{brake::with_confirmation, wait_flags::WaitFlags};
+use super::{brake::with_confirmation, diff::DiffRevisions, wait_flags::WaitFlags};
 use crate::{
     args::{self, Json},
     client::{Client, LONG_CALL_TIMEOUT, Manifests},
@@ -26,6 +26,8 @@ pub(super) enum Rollout {
     Status(Status),
     /// List the revisions that are kept: who made each, when, and how it ended
     History(History),
+    /// Show how two revisions differ
+    Diff(DiffRevisions),
     /// Give the revision to no further cluster
     Pause(WorkArgument),
     /// End a pause, or go on past a halt
@@ -77,6 +79,7 @@ impl Rollout {
         match self {
             Self::Status(status) => status.run(client).await,
             Self::History(history) => history.run(client).await,
+            Self::Diff(diff) => diff.run(client).await,
             Self::Undo(undo) => undo.run(client).await,
             Self::Pause(target) => {
                 let name = target.work.clone();
@@ -246,7 +249,7 @@ pub(super) struct Undo {
     /// halted since]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     to_revision: Option<u32>,
-    /// Skip soaks and approvals, and end a pause
+    /// Skip soaks and approvals, pass closed windows, and end a pause
     #[arg(long)]
     now: bool,
     #[command(flatten)]

@@ -13,11 +13,12 @@ use crate::{
     error::{Error, Result},
     qualified_name::{Kind, QualifiedName},
     terminal,
-    view::{
-        explain,
-        rows::{Columns, Row},
-    },
+    view::{assignments, bounds::Extent, explain, holds, overview, paragraph},
 };
+
+/// How many lines assignments get on a screen, below a workspace's tables or below one subject.
+const ROOM_IN_OVERVIEW: usize = 16;
+const ROOM_UNDER_SUBJECT: usize = 28;
 
 #[derive(Args)]
 pub(super) struct Status {
@@ -30,6 +31,9 @@ pub(super) struct Status {
     /// Only on this cluster. With a Work too, every object is listed
     #[arg(long, value_name = "NAME", value_parser = args::cluster_name)]
     cluster: Option<String>,
+    /// Show everything, and not only the worst that fits a screen. JSON is always whole
+    #[arg(long)]
+    all: bool,
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Json>,
 }
@@ -87,13 +91,16 @@ impl Status {
         }
 
         let now = Time::now();
+        let extent = if self.all {
+            Extent::All
+        } else {
+            Extent::Screen
+        };
         let mut sections = Vec::new();
         if overview {
             let clusters = client.clusters("").await?;
             let works = client.works("").await?;
-            sections.push(v1::Cluster::table(&clusters, Columns::Usual, now) + "\n");
-            sections.push(v1::Work::table(&works, Columns::Usual, now) + "\n");
-            sections.extend(explain::attention(&clusters, &works));
+            sections = overview::sections(clusters, works, extent, now);
         }
         if let Some(work) = &work {
             sections.push(explain::work(work));
@@ -101,12 +108,20 @@ impl Status {
         if let Some(cluster) = &cluster {
             sections.push(explain::cluster(cluster, now));
         }
-        let every_object = work.is_some() && cluster.is_some();
-        sections.extend(
-            assignments
-                .iter()
-                .map(|assignment| explain::assignment(assignment, every_object)),
-        );
+        sections.push(paragraph(&match &work {
+            Some(work) => holds::lines_of_work(work, &assignments, extent),
+            None => holds::lines(holds::on_clusters(cluster.as_slice()), extent),
+        }));
+        if work.is_some() && cluster.is_some() {
+            sections.extend(assignments.iter().map(assignments::in_full));
+        } else {
+            let room = if overview {
+                ROOM_IN_OVERVIEW
+            } else {
+                ROOM_UNDER_SUBJECT
+            };
+            sections.extend(assignments::sections(&assignments, extent, room));
+        }
         if let (Some(cluster), []) = (&cluster, &assignments[..]) {
             let what = work.map_or("No Work is".into(), |work| {
                 format!("{} is not", work.qualified_name())
@@ -116,8 +131,9 @@ impl Status {
             );
         }
         if !unchosen.is_empty() {
-            sections.push(explain::unchosen(&unchosen));
+            sections.push(explain::unchosen(&unchosen, extent));
         }
+        sections.retain(|section| !section.is_empty());
         terminal::print(&sections.join("\n"))
     }
 

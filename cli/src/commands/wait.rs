@@ -34,7 +34,7 @@ pub(super) enum Wait {
     Work {
         #[arg(value_parser = args::work_name)]
         name: String,
-        /// Pending, Progressing, Healthy, Failed, Unknown or Deleting
+        /// Pending, Progressing, Healthy, Degraded, Failed, Unknown or Deleting
         #[arg(long = "for", default_value = "Healthy")]
         state: WorkState,
         /// How long to wait

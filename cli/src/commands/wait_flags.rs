@@ -11,7 +11,8 @@ use crate::{
     document::Resource,
     error::Result,
     terminal,
-    waiting::{self, Key, WorkGoal},
+    view::holds,
+    waiting::{self, Key, Skipped, WorkGoal},
 };
 
 /// The flags of a command that writes a revision.
@@ -25,6 +26,10 @@ pub(super) struct WaitFlags {
     /// Do not wait for clusters that are silent; they take the revision when they return
     #[arg(long, requires = "wait", conflicts_with = "dry_run")]
     pub(super) skip_offline: bool,
+    /// Do not wait for clusters that a freeze, a pin or a closed window holds; they take the
+    /// revision when that ends
+    #[arg(long, requires = "wait", conflicts_with = "dry_run")]
+    pub(super) skip_held: bool,
     /// How long to wait
     #[arg(
         long,
@@ -37,13 +42,17 @@ pub(super) struct WaitFlags {
 }
 
 impl WaitFlags {
-    /// Waits, if the flags say so, for the revisions that these Works are at.
+    /// Waits, if the flags say so, for the revisions that these Works are at. Says what holds them
+    /// in any case.
     pub(super) async fn wait_for_delivery(
         &self,
         client: &Client,
         works: Vec<v1::Work>,
     ) -> Result<()> {
         if !self.wait {
+            for line in holds::lines_of_works(&works) {
+                terminal::warn(&line);
+            }
             return Ok(());
         }
         let goals = works.into_iter().map(|work| {
@@ -57,29 +66,41 @@ impl WaitFlags {
             let goal = WorkGoal::Delivered {
                 uid,
                 revision,
-                skip_offline: self.skip_offline,
+                skipped: Skipped {
+                    offline: self.skip_offline,
+                    held: self.skip_held,
+                },
             };
             (Key { workspace, name }, goal)
         });
         for work in waiting::wait_for_resources::<v1::Work>(client, goals, self.timeout).await? {
-            let clusters = work
-                .status
-                .as_ref()
-                .and_then(|status| status.clusters)
-                .unwrap_or_default();
-            let extent = match clusters.unknown {
-                0 => String::new(),
-                silent => format!(
-                    " on {}; skipped {silent} offline",
-                    count(clusters.healthy, "cluster")
-                ),
-            };
-            terminal::note(&format!(
-                "{} is {}{extent}",
-                work.qualified_name(),
-                WorkState::Healthy
-            ));
+            terminal::note(&format!("{} {}", work.qualified_name(), delivery(&work)));
+            for hold in holds::of_work(&work) {
+                terminal::note(&format!("  held by {}", hold.message));
+            }
         }
         Ok(())
+    }
+}
+
+/// "is Healthy on 2 clusters; skipped 1 offline and 3 held".
+fn delivery(work: &v1::Work) -> String {
+    let clusters = work.status.as_ref().and_then(|status| status.clusters);
+    let clusters = clusters.unwrap_or_default();
+    // The wait has ended, so those that are still pending are held.
+    let skipped = [(clusters.unknown, "offline"), (clusters.pending, "held")];
+    let skipped = skipped.iter().filter(|(number, _)| *number > 0);
+    let skipped: Vec<_> = skipped
+        .map(|(number, why)| format!("{number} {why}"))
+        .collect();
+    let skipped = skipped.join(" and ");
+    let state = WorkState::Healthy;
+    match clusters.healthy {
+        _ if skipped.is_empty() => format!("is {state}"),
+        0 => format!("has reached no cluster yet; skipped {skipped}"),
+        healthy => format!(
+            "is {state} on {}; skipped {skipped}",
+            count(healthy, "cluster")
+        ),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{ArgGroup, Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand, value_parser};
 use serde_json::json;
 use towline_proto::v1;
 
@@ -61,10 +61,16 @@ pub(super) struct Set {
     /// standard input
     #[arg(long, group = "settings", value_name = "FILE")]
     health_rules: Option<PathBuf>,
+    /// Keep this many of each Work's newest revisions, from 1 to 1000, beside those that are pinned
+    /// or in use
+    #[arg(long, group = "settings", value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1000))]
+    keep_revisions: Option<u32>,
     /// Have the broker check everything, and store nothing
     #[arg(long)]
     dry_run: bool,
-    /// Go ahead even if this renames, and so prunes, most of a Work's objects
+    /// Go ahead even if this renames, and so prunes, most of a Work's objects, or removes a value
+    /// that a Work uses
     #[arg(short, long)]
     yes: bool,
 }
@@ -136,7 +142,6 @@ impl Set {
             .map(towline_documents::health_rules::read)
             .transpose()?;
         let request = v1::ConfigureWorkspaceRequest {
-            kept_revisions: None,
             name: client.workspace(),
             validate_only: self.dry_run,
             health_rules: rules.map(|rules| v1::HealthRuleList { rules }),
@@ -144,6 +149,7 @@ impl Set {
             remove_vars: edits.remove_vars,
             set_secrets: edits.set_secrets,
             remove_secrets: edits.remove_secrets,
+            kept_revisions: self.keep_revisions,
             confirm: false,
         };
         let attempt = async |confirm| {

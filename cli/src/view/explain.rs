@@ -4,23 +4,31 @@ use std::collections::BTreeMap;
 
 use towline_common::model::{
     clock::Time,
-    states::{AssignmentState, ObjectState, WorkState},
+    states::WorkState,
     text::{count, list_some},
 };
 use towline_proto::v1;
 
-use super::{age, date, fields, format_state, pairs, placement, rollout, taints, usage};
-use crate::{document::Resource, terminal::clean};
+use super::{
+    age,
+    bounds::{Extent, SHOW_ALL},
+    date, fields, format_state, holds, pairs, paragraph, placement, rollout, taints, usage,
+};
+use crate::document::Resource;
 
 /// Below this, a difference between clocks is as likely to be the link's delay.
 const NOTABLE_SKEW_SECONDS: u32 = 5;
-const CAUSES_SHOWN: usize = 20;
+const CAUSES_SHOWN: usize = 6;
 
-/// Empty if it has no vars and no secrets.
 pub(crate) fn workspace_values(workspace: &v1::Workspace) -> String {
+    let kept = match workspace.kept_revisions {
+        0 => String::new(),
+        kept => format!("{} of each Work", count(kept, "revision")),
+    };
     fields([
         ("Vars", pairs(&workspace.vars)),
         ("Secrets", workspace.secret_names.join(",")),
+        ("Keeps", kept),
     ])
 }
 
@@ -46,14 +54,7 @@ pub(crate) fn work(work: &v1::Work) -> String {
         ("Chart", status.chart.clone()),
         ("Owner", metadata.owner),
         ("Placement", placement(work)),
-        (
-            "Healthy on",
-            format!(
-                "{} of {}",
-                clusters.healthy,
-                count(clusters.targets, "cluster")
-            ),
-        ),
+        ("Healthy on", healthy_on(&clusters)),
         ("Depends on", spec.depends_on.join(", ")),
         ("Runs as", spec.service_account),
         (
@@ -74,6 +75,30 @@ pub(crate) fn work(work: &v1::Work) -> String {
         ),
         ("Next", rollout::advice(work).unwrap_or_default()),
     ]) + &stages.unwrap_or_default()
+}
+
+/// "1 of 4 clusters; 1 degraded, 2 held".
+fn healthy_on(clusters: &v1::AssignmentCounts) -> String {
+    let others = [
+        (clusters.failed, "failed"),
+        (clusters.degraded, "degraded"),
+        (clusters.held, "held"),
+        (clusters.unknown, "unknown"),
+        (clusters.healthy_before, "Healthy with what they ran before"),
+    ];
+    let others = others.iter().filter(|(number, _)| *number > 0);
+    let others: Vec<_> = others
+        .map(|(number, what)| format!("{number} {what}"))
+        .collect();
+    let healthy = format!(
+        "{} of {}",
+        clusters.healthy,
+        count(clusters.targets, "cluster")
+    );
+    if others.is_empty() {
+        return healthy;
+    }
+    format!("{healthy}; {}", others.join(", "))
 }
 
 /// Why a Work gets no further until somebody acts, if that is so.
@@ -101,30 +126,8 @@ pub(crate) fn blocked_reason(work: &v1::Work) -> Option<String> {
     }
 }
 
-/// What a workspace's tables do not say: why a cluster is not simply Ready, and what a Work waits
-/// for.
-pub(crate) fn attention(clusters: &[v1::Cluster], works: &[v1::Work]) -> Option<String> {
-    let mut lines = Vec::new();
-    if clusters.is_empty() {
-        lines.push("No cluster has joined; start with `towline join NAME`.".to_owned());
-    }
-    for cluster in clusters {
-        if let Some(status) = &cluster.status
-            && !status.message.is_empty()
-        {
-            let state = format_state(&status.state, &status.reason, &status.message);
-            lines.push(format!("{}: {state}", cluster.qualified_name()));
-        }
-    }
-    lines.extend(works.iter().filter_map(blocked_reason));
-    if lines.is_empty() {
-        return None;
-    }
-    Some(lines.iter().map(|line| clean(line) + "\n").collect())
-}
-
 /// The clusters that a placement left out, with one line for those that share a cause.
-pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
+pub(crate) fn unchosen(choices: &[v1::Choice], extent: Extent) -> String {
     let mut causes = BTreeMap::<_, Vec<_>>::new();
     for choice in choices {
         let cause = (&choice.reason, &choice.message);
@@ -133,13 +136,10 @@ pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
     let mut causes: Vec<_> = causes.into_iter().collect();
     // A cause that few clusters share is the likelier surprise.
     causes.sort_by_key(|(_, clusters)| clusters.len());
-    let more: usize = causes
-        .iter()
-        .skip(CAUSES_SHOWN)
-        .map(|(_, clusters)| clusters.len())
-        .sum();
+    let rest = extent.cut(&mut causes, CAUSES_SHOWN);
+    let more: usize = rest.iter().map(|(_, clusters)| clusters.len()).sum();
     let mut lines = vec!["Not chosen:".to_owned()];
-    for ((reason, message), clusters) in causes.into_iter().take(CAUSES_SHOWN) {
+    for ((reason, message), clusters) in causes {
         lines.push(format!(
             "  {}: {}",
             list_some(clusters),
@@ -147,9 +147,9 @@ pub(crate) fn unchosen(choices: &[v1::Choice]) -> String {
         ));
     }
     if more > 0 {
-        lines.push(format!("  and {more} more; ask for one with --cluster"));
+        lines.push(format!("  and {more} more; {SHOW_ALL}"));
     }
-    lines.iter().map(|line| clean(line) + "\n").collect()
+    paragraph(&lines)
 }
 
 pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
@@ -204,6 +204,8 @@ pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
             skew.map(|skew| format!("{skew:+}s")).unwrap_or_default(),
         ),
     ];
+    let windows = cluster.spec.iter().flat_map(|spec| &spec.windows);
+    let windows = windows.map(|window| ("Window", holds::window(window)));
     let shares = status.shares.iter().map(|share| {
         let state = if share.accepted {
             "accepted"
@@ -222,99 +224,37 @@ pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
         .warnings
         .into_iter()
         .map(|warning| ("Warning", warning));
-    fields(own.into_iter().chain(shares).chain(warnings))
+    fields(own.into_iter().chain(windows).chain(shares).chain(warnings))
 }
 
-pub(crate) fn assignment_line(assignment: &v1::Assignment) -> String {
-    let (Some(spec), Some(status)) = (&assignment.spec, &assignment.status) else {
-        return String::new();
-    };
-    format!(
-        "{} on {}: {}",
-        spec.work,
-        spec.cluster,
-        format_state(&status.state, &status.reason, &status.message)
-    )
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::view::rows::{Columns, Row};
 
-/// Without `every_object`, those with nothing to tell are left out.
-pub(crate) fn assignment(assignment: &v1::Assignment, every_object: bool) -> String {
-    let (Some(spec), Some(status)) = (&assignment.spec, &assignment.status) else {
-        return String::new();
-    };
-    let mut lines = vec![assignment_line(assignment)];
-    if status.revision != 0 {
-        let progress = match status.total_objects {
-            0 => String::new(),
-            total => format!(
-                ": {} of {} healthy",
-                status.healthy_objects,
-                count(total, "object")
-            ),
+    #[test]
+    fn a_work_that_was_rolled_back_tells_of_the_clusters_that_are_well_and_those_that_broke() {
+        let rolled_back = v1::Work {
+            status: Some(v1::WorkStatus {
+                clusters: Some(v1::AssignmentCounts {
+                    targets: 3,
+                    pending: 2,
+                    healthy_before: 2,
+                    degraded: 1,
+                    ..Default::default()
+                }),
+                rollout: Some(v1::RolloutStatus {
+                    state: "RolledBack".into(),
+                    ..Default::default()
+                }),
+                ..Default::default()
+            }),
+            ..Default::default()
         };
-        // The objects below must not pass for the present when they are not.
-        let stale = status.state == AssignmentState::Unknown || status.revision != spec.revision;
-        lines.push(if stale {
-            format!(
-                "  revision {} is wanted; the last report was of revision {}{progress}",
-                spec.revision, status.revision
-            )
-        } else {
-            format!("  revision {}{progress}", status.revision)
-        });
+        let counts = "0 of 3 clusters; 1 degraded, 2 Healthy with what they ran before";
+        assert!(work(&rolled_back).contains(counts));
+        let table = v1::Work::table(&[rolled_back], Columns::Usual, Time::now());
+        assert!(table.contains("DEGRADED   HEALTHY BEFORE\n"), "{table}");
+        assert!(table.ends_with("1          2"), "{table}");
     }
-    for object in status
-        .objects
-        .iter()
-        .filter(|object| every_object || is_notable(object))
-    {
-        lines.extend(object_lines(object));
-    }
-    let unlisted = (status.total_objects as usize).saturating_sub(status.objects.len());
-    if every_object && unlisted > 0 {
-        lines.push(format!("  and {} not listed", count(unlisted, "object")));
-    }
-    lines.iter().map(|line| clean(line) + "\n").collect()
-}
-
-fn is_notable(object: &v1::ObjectStatus) -> bool {
-    object.state != ObjectState::Healthy
-        || !(object.drift.is_empty() && object.feedback.is_empty() && object.warnings.is_empty())
-}
-
-fn object_lines(object: &v1::ObjectStatus) -> Vec<String> {
-    let parts = [&object.kind, &object.namespace, &object.name].map(String::as_str);
-    let name = parts
-        .into_iter()
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join("/");
-    let mut lines = vec![format!(
-        "  {name}: {}",
-        format_state(&object.state, &object.reason, &object.message)
-    )];
-    if let Some(replicas) = object.replicas {
-        let v1::Replicas {
-            desired,
-            updated,
-            ready,
-            available,
-        } = replicas;
-        lines.push(format!(
-            "    replicas: {ready}/{desired} ready, {updated} updated, {available} available"
-        ));
-    }
-    for v1::Drift { path, manager } in &object.drift {
-        lines.push(match manager.as_str() {
-            "" => format!("    drift: {path}"),
-            _ => format!("    drift: {path}, changed by {manager}"),
-        });
-    }
-    for (name, value) in &object.feedback {
-        lines.push(format!("    feedback: {name}={value}"));
-    }
-    for warning in &object.warnings {
-        lines.push(format!("    warning: {warning}"));
-    }
-    lines
 }

@@ -1,6 +1,13 @@
 //! Resources as text for people. Nothing here does I/O.
 
+pub(crate) mod assignments;
+pub(crate) mod bounds;
 pub(crate) mod explain;
+pub(crate) mod freezes;
+pub(crate) mod holds;
+pub(crate) mod images;
+mod notifiers;
+pub(crate) mod overview;
 pub(crate) mod recovery;
 pub(crate) mod rollout;
 pub(crate) mod rows;
@@ -37,6 +44,11 @@ fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
     given
         .map(|(name, value)| format!("{:13}{}\n", format!("{name}:"), clean(&value)))
         .collect()
+}
+
+/// Fit for a terminal, and with a line break after each.
+pub(crate) fn paragraph(lines: &[String]) -> String {
+    lines.iter().map(|line| clean(line) + "\n").collect()
 }
 
 fn format_duration(duration: Duration) -> String {

@@ -7,7 +7,7 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use super::{date, fields, format_state, table};
+use super::{date, fields, format_state, holds, table};
 use crate::document::Resource;
 
 const COLUMNS: &[&str] = &[
@@ -100,7 +100,8 @@ pub(crate) fn stage_line(stage: &v1::StageStatus) -> String {
         (stage.in_flight, "in flight"),
         (stage.failed, "failed"),
         (stage.waiting, "waiting"),
-        (stage.deferred, "deferred"),
+        (stage.deferred.saturating_sub(stage.held), "deferred"),
+        (stage.held, "held"),
     ];
     let others = others
         .iter()
@@ -120,6 +121,7 @@ pub(crate) fn stage_line(stage: &v1::StageStatus) -> String {
 }
 
 pub(super) fn stages(rollout: &v1::RolloutStatus) -> String {
+    let has_held = rollout.stages.iter().any(|stage| stage.held > 0);
     let row = |stage: &v1::StageStatus| {
         let v1::StageStatus {
             clusters,
@@ -143,9 +145,11 @@ pub(super) fn stages(rollout: &v1::RolloutStatus) -> String {
         [stage.name.clone(), stage_state(stage)]
             .into_iter()
             .chain(counts.map(|number| number.to_string()))
+            .chain(has_held.then(|| stage.held.to_string()))
             .collect()
     };
-    table::render(COLUMNS, rollout.stages.iter().map(row)) + "\n"
+    let header = [COLUMNS, has_held.then_some("HELD").as_slice()].concat();
+    table::render(&header, rollout.stages.iter().map(row)) + "\n"
 }
 
 /// The text of `rollout status`.
@@ -179,7 +183,10 @@ pub(crate) fn report(work: &v1::Work) -> String {
         ),
         ("Next", advice(work).unwrap_or_default()),
     ]);
+    let is_untold = |hold: &&v1::Hold| !status.message.contains(&hold.message);
+    let held = holds::of_work(work).iter().filter(is_untold);
     heading
+        + &fields(held.map(|hold| ("Held by", hold.message.clone())))
         + &rollout
             .map(|rollout| format!("\n{}", stages(rollout)))
             .unwrap_or_default()

@@ -1,6 +1,10 @@
 //! The columns of each kind of list.
 
-use towline_common::model::{clock::Time, states::CORDON, text::list_some};
+use towline_common::model::{
+    clock::Time,
+    states::{CORDON, RolloutState},
+    text::list_some,
+};
 use towline_proto::v1::{self, token_spec::Kind};
 
 use super::{age, date, pairs, placement, rollout, table, taints, usage};
@@ -81,9 +85,11 @@ impl Row for v1::Cluster {
             .iter()
             .flat_map(|spec| &spec.taints)
             .any(|taint| taint.key == CORDON);
+        let cordoned = if is_cordoned { ",Cordoned" } else { "" };
+        let held = if status.holds.is_empty() { "" } else { ",Held" };
         vec![
             metadata.name,
-            status.state + if is_cordoned { ",Cordoned" } else { "" },
+            status.state + cordoned + held,
             facts.kubernetes_version,
             status.agent_version,
             facts
@@ -104,12 +110,27 @@ impl Row for v1::Work {
         "NAME", "STATE", "HEALTHY", "REVISION", "OBJECTS", "ROLLOUT", "AGE",
     ];
     const WIDE: &[&str] = &["PLACEMENT", "LABELS", "MESSAGE"];
-    const OPTIONAL: &[&str] = &["CHART", "OWNER"];
+    const OPTIONAL: &[&str] = &["CHART", "OWNER", "DEGRADED", "HELD", "HEALTHY BEFORE"];
 
     fn optional_cells(&self) -> Vec<String> {
         let chart = self.status.as_ref().map(|status| status.chart.clone());
         let owner = self.metadata.as_ref().map(|it| it.owner.clone());
-        vec![chart.unwrap_or_default(), owner.unwrap_or_default()]
+        let clusters = self.status.as_ref().and_then(|status| status.clusters);
+        let clusters = clusters.unwrap_or_default();
+        let is_rolled_back =
+            rollout::of(self).is_some_and(|it| it.state == RolloutState::RolledBack);
+        let healthy_before = if is_rolled_back {
+            clusters.healthy_before
+        } else {
+            0
+        };
+        let counts =
+            [clusters.degraded, clusters.held, healthy_before].map(|number| match number {
+                0 => String::new(),
+                number => number.to_string(),
+            });
+        let names = [chart.unwrap_or_default(), owner.unwrap_or_default()];
+        names.into_iter().chain(counts).collect()
     }
 
     fn cells(&self, now: Time) -> Vec<String> {

@@ -20,7 +20,7 @@ fn cell(text: &str) -> String {
 pub(crate) fn render(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.set_header(header.to_vec());
+    table.set_header(header.iter().map(|title| clean(title)).collect::<Vec<_>>());
     for row in rows {
         table.add_row(row.iter().map(|text| cell(text)).collect::<Vec<_>>());
     }

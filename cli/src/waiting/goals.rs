@@ -1,13 +1,20 @@
 //! What a command can wait for, and whether a Work or a cluster has got there.
 
-use towline_common::model::states::{ClusterState, RolloutState, WorkState};
+use towline_common::model::states::{ClusterState, HELD, RolloutState, WorkState};
 use towline_proto::v1;
 
 use crate::{
     document::Resource,
-    view::{self, rollout},
+    view::{self, holds, rollout},
     watch::Watched,
 };
+
+/// The clusters that are not waited for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Skipped {
+    pub(crate) offline: bool,
+    pub(crate) held: bool,
+}
 
 pub(crate) enum WorkGoal {
     State(WorkState),
@@ -15,7 +22,7 @@ pub(crate) enum WorkGoal {
     Delivered {
         uid: String,
         revision: u32,
-        skip_offline: bool,
+        skipped: Skipped,
     },
     /// The rollout of this Work is complete, with whatever failures and silence it tolerates.
     RolledOut {
@@ -66,6 +73,10 @@ pub(crate) trait Awaited: Watched {
     fn details(&self) -> Vec<String> {
         Vec::new()
     }
+    /// What keeps changes from it, or from some of its clusters.
+    fn holds(&self) -> &[v1::Hold] {
+        &[]
+    }
     /// Selects the assignments of the resource with this name.
     fn assignments(name: &str) -> v1::ListAssignmentsRequest;
 }
@@ -91,11 +102,11 @@ impl Awaited for v1::Work {
                 WorkGoal::Delivered {
                     uid,
                     revision,
-                    skip_offline,
+                    skipped,
                 },
                 Some(work),
             ) if has_uid(work, uid) => why_ended(&status, Some(*revision))
-                .map_or_else(|| delivered(&status, *skip_offline), GoalState::Impossible),
+                .map_or_else(|| delivered(&status, *skipped), GoalState::Impossible),
             (
                 WorkGoal::RolledOut {
                     uid,
@@ -128,6 +139,10 @@ impl Awaited for v1::Work {
             .map(rollout::stage_line)
             .chain(rollout::advice(self))
             .collect()
+    }
+
+    fn holds(&self) -> &[v1::Hold] {
+        holds::of_work(self)
     }
 
     fn assignments(name: &str) -> v1::ListAssignmentsRequest {
@@ -166,7 +181,7 @@ pub(crate) fn why_ended(status: &v1::WorkStatus, revision: Option<u32>) -> Optio
     }
 }
 
-fn delivered(status: &v1::WorkStatus, skip_offline: bool) -> GoalState {
+fn delivered(status: &v1::WorkStatus, skipped: Skipped) -> GoalState {
     let under_way = status
         .rollout
         .as_ref()
@@ -185,11 +200,42 @@ fn delivered(status: &v1::WorkStatus, skip_offline: bool) -> GoalState {
             state(status)
         )),
         // Until a rollout completes, it may still need some of those that are silent.
-        Ok(WorkState::Unknown) if skip_offline && somewhere && under_way.is_none() => {
+        Ok(WorkState::Unknown) if skipped.offline && somewhere && under_way.is_none() => {
             GoalState::MetExceptOffline
+        }
+        Ok(WorkState::Progressing) if skipped.held && waits_only_for_holds(status) => {
+            match status.clusters.unwrap_or_default().unknown {
+                0 => GoalState::Met,
+                _ if skipped.offline => GoalState::MetExceptOffline,
+                _ => GoalState::NotYet,
+            }
         }
         _ => GoalState::NotYet,
     }
+}
+
+/// Silent clusters aside. A soak may yet fail the revision on those that have it.
+fn waits_only_for_holds(status: &v1::WorkStatus) -> bool {
+    let clusters = status.clusters.unwrap_or_default();
+    // A frozen rollout stops before their turn comes, so they are not counted as held.
+    let is_frozen = status.rollout.is_some() && status.holds.iter().any(freezes_every_cluster);
+    let held = if is_frozen {
+        clusters.pending
+    } else {
+        clusters.held
+    };
+    let accounted_for = clusters.healthy + held + clusters.unknown;
+    let is_soaking = status
+        .rollout
+        .iter()
+        .any(|it| it.state == RolloutState::Soaking);
+    let waits_for_hold = status.reason == HELD || (is_frozen && held > 0);
+    waits_for_hold && accounted_for >= clusters.targets && !is_soaking
+}
+
+fn freezes_every_cluster(hold: &v1::Hold) -> bool {
+    let scope = hold.scope.as_ref();
+    scope.is_some_and(|scope| scope.cluster.is_empty() && scope.label_selector.is_empty())
 }
 
 fn rolled_out(status: &v1::WorkStatus, until_approval: bool) -> GoalState {
@@ -197,8 +243,11 @@ fn rolled_out(status: &v1::WorkStatus, until_approval: bool) -> GoalState {
         Some(rollout) if rollout.state == RolloutState::AwaitingApproval => met_if(until_approval),
         Some(rollout) => met_if(rollout.state == RolloutState::Completed),
         None => {
-            let skip_offline = true;
-            delivered(status, skip_offline)
+            let skipped = Skipped {
+                offline: true,
+                held: false,
+            };
+            delivered(status, skipped)
         }
     }
 }
@@ -232,6 +281,48 @@ impl Awaited for v1::Cluster {
 mod tests {
     use super::*;
 
+    fn held_status(targets: u32, unknown: u32) -> v1::WorkStatus {
+        v1::WorkStatus {
+            state: WorkState::Progressing.to_string(),
+            reason: HELD.into(),
+            clusters: Some(v1::AssignmentCounts {
+                targets,
+                healthy: 1,
+                held: 1,
+                unknown,
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn each_flag_skips_only_its_own_clusters() {
+        for (targets, unknown, offline, held, expected) in [
+            (2, 0, true, false, GoalState::NotYet),
+            (2, 0, false, true, GoalState::Met),
+            (3, 0, true, true, GoalState::NotYet),
+            (3, 1, false, true, GoalState::NotYet),
+            (3, 1, true, true, GoalState::MetExceptOffline),
+        ] {
+            let status = held_status(targets, unknown);
+            assert_eq!(delivered(&status, Skipped { offline, held }), expected);
+        }
+    }
+
+    #[test]
+    fn a_degraded_work_may_yet_recover() {
+        let status = v1::WorkStatus {
+            state: WorkState::Degraded.to_string(),
+            ..held_status(2, 0)
+        };
+        let skipped = Skipped {
+            offline: true,
+            held: true,
+        };
+        assert_eq!(delivered(&status, skipped), GoalState::NotYet);
+    }
+
     #[test]
     fn only_the_revision_that_was_written_counts() {
         let evaluate = |uid: &str, revision, state: &str| {
@@ -253,7 +344,7 @@ mod tests {
                 &WorkGoal::Delivered {
                     uid: "a".into(),
                     revision: 2,
-                    skip_offline: false,
+                    skipped: Skipped::default(),
                 },
             )
         };

@@ -1,21 +1,20 @@
 //! Waits for Works and clusters to reach a goal, saying meanwhile what stands in the way.
 
 mod goals;
+mod obstacles;
 
 use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, time::Duration};
 
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use towline_common::model::{states::AssignmentState, text::clip};
 use towline_proto::v1;
 
 use self::goals::GoalState;
-pub(crate) use self::goals::{Awaited, ClusterGoal, WorkGoal, why_ended};
+pub(crate) use self::goals::{Awaited, ClusterGoal, Skipped, WorkGoal, why_ended};
 use crate::{
     client::Client,
     error::{Error, Result},
     terminal::{self, Progress},
-    view::explain,
     watch::{Change, Changes},
 };
 
@@ -25,9 +24,7 @@ const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// After the broker was away, every cluster is silent until it has dialled again. That is not being
 /// offline.
 const AGENT_REDIAL_GRACE: Duration = Duration::from_secs(30);
-const MAX_LINE_CHARS: usize = 600;
 const WORKS_SHOWN: usize = 5;
-const CLUSTERS_SHOWN: usize = 8;
 
 /// Names a Work or a cluster to wait for.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +38,7 @@ struct PendingGoal<G> {
     goal: G,
     summary: String,
     details: Vec<String>,
+    holds: Vec<v1::Hold>,
 }
 
 /// What the watches and the display of progress share during one wait.
@@ -69,6 +67,7 @@ pub(crate) async fn wait_for_resources<R: Awaited>(
         goal,
         summary: "no word from the broker".into(),
         details: Vec::new(),
+        holds: Vec::new(),
     };
     let pending = goals
         .into_iter()
@@ -177,6 +176,7 @@ impl<R: Awaited> Waiter<'_, R> {
         };
         pending.summary = current.map_or("not found".into(), R::summary);
         pending.details = current.map(R::details).unwrap_or_default();
+        pending.holds = current.map(R::holds).unwrap_or_default().into();
         R::evaluate(current, &pending.goal)
     }
 
@@ -215,15 +215,17 @@ impl<R: Awaited> Waiter<'_, R> {
     }
 
     async fn section(&self, key: &Key, heading: String) -> Vec<String> {
-        let details = self
+        let heard = |pending: &PendingGoal<_>| (pending.details.clone(), pending.holds.clone());
+        let (details, holds) = self
             .pending
             .borrow()
             .get(key)
-            .map(|pending| pending.details.clone())
+            .map(heard)
             .unwrap_or_default();
+        let page = self.unhealthy_assignments(key).await;
         let below = details
             .into_iter()
-            .chain(self.unhealthy_assignments(key).await)
+            .chain(obstacles::lines(page, &holds))
             .map(|line| format!("  {line}"));
         [heading]
             .into_iter()
@@ -232,9 +234,8 @@ impl<R: Awaited> Waiter<'_, R> {
             .collect()
     }
 
-    /// The assignments that are not Healthy, failures first. They only add detail, so a failure to
-    /// list is no error.
-    async fn unhealthy_assignments(&self, key: &Key) -> Vec<String> {
+    /// The first page. It only adds detail, so a failure to list is no error.
+    async fn unhealthy_assignments(&self, key: &Key) -> v1::ListAssignmentsResponse {
         let request = v1::ListAssignmentsRequest {
             workspace: key.workspace.clone(),
             unhealthy_only: true,
@@ -244,32 +245,9 @@ impl<R: Awaited> Waiter<'_, R> {
         let listing = self
             .client
             .call(async |api| api.works().list_assignments(request).await);
-        let Ok(Ok(mut page)) = timeout(EXPLAIN_TIMEOUT, listing).await else {
-            return Vec::new();
-        };
-        // Clusters that sleep or wait for their turn must not crowd out those that are at work.
-        page.assignments.sort_by_key(|assignment| {
-            match assignment
-                .status
-                .as_ref()
-                .map(|status| status.state.parse())
-            {
-                Some(Ok(AssignmentState::Failed | AssignmentState::Diverged)) => 0,
-                Some(Ok(AssignmentState::Progressing)) => 1,
-                Some(Ok(AssignmentState::Unknown)) => 3,
-                _ => 2,
-            }
-        });
-        let line = |assignment| clip(&explain::assignment_line(assignment), MAX_LINE_CHARS);
-        let mut lines: Vec<_> = page
-            .assignments
-            .iter()
-            .take(CLUSTERS_SHOWN)
-            .map(line)
-            .collect();
-        if page.assignments.len() > CLUSTERS_SHOWN {
-            lines.push("and more; see `towline status`".into());
+        match timeout(EXPLAIN_TIMEOUT, listing).await {
+            Ok(Ok(page)) => page,
+            _ => v1::ListAssignmentsResponse::default(),
         }
-        lines
     }
 }

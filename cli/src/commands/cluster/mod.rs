@@ -1,18 +1,23 @@
 //! `cluster` and `label`: what operators say of a member.
 
+mod labels;
+mod pins;
 mod taints;
+mod target;
 mod values;
+mod windows;
 
-use clap::{Args, Subcommand};
-use towline_common::model::names::{Account, LabelError, check_label_key, parse_label};
+use clap::Subcommand;
+use towline_common::model::names::{Account, parse_label};
 use towline_proto::v1;
 
-use self::taints::{Operation, Taint};
-use super::{
-    brake::with_confirmation,
-    edits::{Edit, split_edits},
+pub(super) use self::labels::Label;
+use self::{
+    pins::{Pin, PinTarget},
+    taints::{Operation, Taint, cordon},
+    target::ClusterArgument,
 };
-use crate::{args, client::Client, error::Result, terminal, view};
+use crate::{args, client::Client, error::Result, terminal};
 
 #[derive(Subcommand)]
 pub(super) enum Cluster {
@@ -26,8 +31,12 @@ pub(super) enum Cluster {
         #[arg(value_parser = args::cluster_name)]
         name: String,
     },
-    /// Set and remove the vars and secrets that Works substitute
+    /// Set and remove the vars and secrets that Works substitute, and the windows for changes
     Set(values::Set),
+    /// Hold one Work on a cluster at one revision
+    Pin(Pin),
+    /// Lift a pin
+    Unpin(PinTarget),
     /// Place no new Work on a cluster; those it has still update
     Cordon(ClusterArgument),
     /// End a cordon
@@ -66,41 +75,18 @@ pub(super) enum Cluster {
     },
 }
 
-#[derive(Args)]
-pub(super) struct ClusterArgument {
-    #[arg(value_parser = args::cluster_name)]
-    name: String,
-    /// Have the broker check everything, and store nothing
-    #[arg(long)]
-    dry_run: bool,
-}
-
-impl ClusterArgument {
-    fn report(&self, done: &str) -> Result<()> {
-        terminal::say(&view::outcome(
-            &format!("cluster/{}", self.name),
-            done,
-            self.dry_run,
-        ))
-    }
-}
-
 impl Cluster {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let workspace = client.workspace();
         let (name, done) = match self {
             Self::Set(set) => return set.run(client).await,
-            Self::Cordon(target) => {
-                return Taint::cordon(target, Operation::Add)
-                    .run(client, "cordoned")
-                    .await;
-            }
+            Self::Pin(pin) => return pin.run(client).await,
+            Self::Unpin(target) => return target.unpin(client).await,
+            Self::Cordon(target) => return cordon(client, target.into(), Operation::Add).await,
             Self::Uncordon(target) => {
-                return Taint::cordon(target, Operation::Remove)
-                    .run(client, "uncordoned")
-                    .await;
+                return cordon(client, target.into(), Operation::Remove).await;
             }
-            Self::Taint(taint) => return taint.run(client, taint.outcome()).await,
+            Self::Taint(taint) => return taint.run(client).await,
             Self::Approve { name } => {
                 let request = v1::ApproveClusterRequest {
                     workspace,
@@ -169,60 +155,5 @@ impl Cluster {
             }
         };
         terminal::say(&format!("cluster/{name} {done}"))
-    }
-}
-
-#[derive(Subcommand)]
-pub(super) enum Label {
-    /// Set labels with K=V, and remove them with K-
-    Cluster {
-        #[command(flatten)]
-        target: ClusterArgument,
-        #[arg(required = true, value_name = "K=V|K-", value_parser = parse_edit)]
-        edits: Vec<Edit>,
-        /// Go ahead even if this takes a Work off most of its clusters, or renames most of its
-        /// objects
-        #[arg(short, long)]
-        yes: bool,
-    },
-}
-
-fn parse_edit(text: &str) -> Result<Edit, LabelError> {
-    if let Some(key) = text.strip_suffix('-')
-        && !key.contains('=')
-    {
-        check_label_key(key)?;
-        return Ok((key.into(), None));
-    }
-    let (key, value) = parse_label(text)?;
-    Ok((key, Some(value)))
-}
-
-impl Label {
-    pub(super) async fn run(self, client: &Client) -> Result<()> {
-        let Self::Cluster { target, edits, yes } = self;
-        let (set, remove) = split_edits("label", edits)?;
-        let workspace = client.workspace();
-        let name = target.name.clone();
-        let validate_only = target.dry_run;
-        let request = v1::LabelClusterRequest {
-            workspace,
-            name,
-            set,
-            remove,
-            validate_only,
-            ..Default::default()
-        };
-        let attempt = async |confirm| {
-            let request = v1::LabelClusterRequest {
-                confirm,
-                ..request.clone()
-            };
-            client
-                .call(async |api| api.clusters().label_cluster(request).await)
-                .await
-        };
-        with_confirmation(yes, attempt).await?;
-        target.report("labeled")
     }
 }

@@ -9,7 +9,7 @@ use towline_common::model::{
 };
 use towline_proto::v1;
 
-use super::ClusterArgument;
+use super::target::{NameOr, OperandError, Target, TargetFlags};
 use crate::{
     client::Client,
     commands::brake::with_confirmation,
@@ -18,12 +18,15 @@ use crate::{
 
 #[derive(Args)]
 pub(crate) struct Taint {
-    #[command(flatten)]
-    target: ClusterArgument,
+    /// Left out with -l
+    #[arg(value_name = "NAME", value_parser = parse_first)]
+    first: NameOr<TaintEdit>,
     /// KEY[=VALUE]:EFFECT adds one; KEY:EFFECT- and KEY- remove. NoSchedule blocks new Works, and
     /// NoExecute also evicts
-    #[arg(required = true, value_name = "TAINT", value_parser = parse_change)]
+    #[arg(required_unless_present = "selector", value_name = "TAINT", value_parser = parse_change)]
     changes: Vec<TaintEdit>,
+    #[command(flatten)]
+    flags: TargetFlags,
     /// Go ahead even if this takes a Work off most of its clusters
     #[arg(short, long)]
     yes: bool,
@@ -61,6 +64,10 @@ enum TaintError {
     Label(#[from] LabelError),
 }
 
+fn parse_first(text: &str) -> Result<NameOr<TaintEdit>, OperandError<TaintError>> {
+    NameOr::parse(text, parse_change)
+}
+
 fn parse_change(text: &str) -> Result<TaintEdit, TaintError> {
     let (text, operation) = match text.strip_suffix('-') {
         Some(rest) => (rest, Operation::Remove),
@@ -84,35 +91,25 @@ fn parse_change(text: &str) -> Result<TaintEdit, TaintError> {
     })
 }
 
+pub(super) async fn cordon(client: &Client, target: Target, operation: Operation) -> Result<()> {
+    let taint = v1::Taint {
+        key: CORDON.into(),
+        value: String::new(),
+        effect: TaintEffect::NoSchedule.to_string(),
+    };
+    let edited = send(client, &target, &[TaintEdit { taint, operation }], false).await?;
+    let done = match operation {
+        Operation::Add => "cordoned",
+        Operation::Remove => "uncordoned",
+    };
+    target.report(edited, done)
+}
+
 impl Taint {
-    pub(super) fn cordon(target: ClusterArgument, operation: Operation) -> Self {
-        let taint = v1::Taint {
-            key: CORDON.into(),
-            value: String::new(),
-            effect: TaintEffect::NoSchedule.to_string(),
-        };
-        Self {
-            target,
-            changes: vec![TaintEdit { taint, operation }],
-            yes: false,
-        }
-    }
-
-    pub(super) fn outcome(&self) -> &'static str {
-        if self
-            .changes
-            .iter()
-            .all(|change| change.operation == Operation::Remove)
-        {
-            "untainted"
-        } else {
-            "tainted"
-        }
-    }
-
-    pub(super) async fn run(&self, client: &Client, done: &str) -> Result<()> {
-        for (index, change) in self.changes.iter().enumerate() {
-            if self.changes[..index]
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        let (target, changes) = Target::with_edits(self.flags, self.first, self.changes)?;
+        for (index, change) in changes.iter().enumerate() {
+            if changes[..index]
                 .iter()
                 .any(|earlier| earlier.overlaps(change))
             {
@@ -122,28 +119,41 @@ impl Taint {
                 )));
             }
         }
-        let taints_to = |operation| {
-            self.changes
-                .iter()
-                .filter(|change| change.operation == operation)
-                .map(|change| change.taint.clone())
-                .collect()
-        };
-        let attempt = async |confirm| {
-            let request = v1::TaintClusterRequest {
-                workspace: client.workspace(),
-                name: self.target.name.clone(),
-                validate_only: self.target.dry_run,
-                add: taints_to(Operation::Add),
-                remove: taints_to(Operation::Remove),
-                confirm,
-                ..Default::default()
-            };
-            client
-                .call(async |api| api.clusters().taint_cluster(request).await)
-                .await
-        };
-        with_confirmation(self.yes, attempt).await?;
-        self.target.report(done)
+        let edited = send(client, &target, &changes, self.yes).await?;
+        let adds = changes
+            .iter()
+            .any(|change| change.operation == Operation::Add);
+        target.report(edited, if adds { "tainted" } else { "untainted" })
     }
+}
+
+async fn send(
+    client: &Client,
+    target: &Target,
+    changes: &[TaintEdit],
+    yes: bool,
+) -> Result<Option<v1::EditedClusters>> {
+    let taints_to = |operation| {
+        changes
+            .iter()
+            .filter(|change| change.operation == operation)
+            .map(|change| change.taint.clone())
+            .collect()
+    };
+    let attempt = async |confirm| {
+        let request = v1::TaintClusterRequest {
+            workspace: client.workspace(),
+            name: target.name.clone(),
+            label_selector: target.selector.clone(),
+            validate_only: target.dry_run,
+            add: taints_to(Operation::Add),
+            remove: taints_to(Operation::Remove),
+            confirm,
+            ..Default::default()
+        };
+        client
+            .call(async |api| api.clusters().taint_cluster(request).await)
+            .await
+    };
+    Ok(with_confirmation(yes, attempt).await?.edited)
 }

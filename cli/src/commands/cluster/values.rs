@@ -1,9 +1,12 @@
-//! `cluster set`: the vars and secrets that Works substitute.
+//! `cluster set`: the vars and secrets that Works substitute, and the windows for changes.
 
 use clap::{ArgGroup, Args};
 use towline_proto::v1;
 
-use super::ClusterArgument;
+use super::{
+    target::{ClusterArgument, Target},
+    windows,
+};
 use crate::{
     client::Client,
     commands::{
@@ -24,7 +27,16 @@ pub(crate) struct Set {
     /// Set ${cluster.secrets.K} to the content of a file (- is standard input), or remove it
     #[arg(long, group = "values", value_name = "K=FILE|K-", value_parser = parse_edit)]
     secret_file: Vec<Edit>,
-    /// Go ahead even if this renames, and so prunes, most of a Work's objects
+    /// Let it change only in this window, such as '0 2 * * * for 3h in Europe/London' (in UTC
+    /// without a zone). Repeat it for several, which replace all earlier ones
+    #[arg(long, group = "values", value_parser = windows::parse)]
+    #[arg(value_name = "CRON for DURATION [in ZONE]")]
+    window: Vec<v1::Window>,
+    /// Remove its windows, so that it may always change
+    #[arg(long, group = "values", conflicts_with = "window")]
+    no_windows: bool,
+    /// Go ahead even if this renames, and so prunes, most of a Work's objects, or removes a value
+    /// that a Work uses
     #[arg(short, long)]
     yes: bool,
 }
@@ -32,10 +44,17 @@ pub(crate) struct Set {
 impl Set {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let edits = ValueEdits::read(self.var, self.secret_file, false)?;
+        let target = Target::from(self.target);
+        let sets_windows = self.no_windows || !self.window.is_empty();
+        let windows = v1::WindowList {
+            windows: self.window,
+        };
         let request = v1::ConfigureClusterRequest {
             workspace: client.workspace(),
-            name: self.target.name.clone(),
-            validate_only: self.target.dry_run,
+            name: target.name.clone(),
+            label_selector: target.selector.clone(),
+            windows: sets_windows.then_some(windows),
+            validate_only: target.dry_run,
             set_vars: edits.set_vars,
             remove_vars: edits.remove_vars,
             set_secrets: edits.set_secrets,
@@ -51,7 +70,7 @@ impl Set {
                 .call(async |api| api.clusters().configure_cluster(request).await)
                 .await
         };
-        with_confirmation(self.yes, attempt).await?;
-        self.target.report("configured")
+        let response = with_confirmation(self.yes, attempt).await?;
+        target.report(response.edited, "configured")
     }
 }

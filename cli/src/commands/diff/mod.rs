@@ -1,13 +1,15 @@
 //! `diff`: what an apply would change.
 
+mod holds;
 mod removal;
 mod report;
-
-use std::io::{self, IsTerminal};
+mod revisions;
 
 use clap::Args;
+use holds::HoldCheck;
 pub(super) use removal::show_removal;
 use report::{Output, Report};
+pub(super) use revisions::DiffRevisions;
 use towline_documents::Resources;
 use towline_proto::v1;
 
@@ -44,6 +46,8 @@ struct ApplyOnly {
     wait: bool,
     #[arg(long, hide = true)]
     skip_offline: bool,
+    #[arg(long, hide = true)]
+    skip_held: bool,
     #[arg(long, hide = true)]
     timeout: Option<String>,
     #[arg(short, long, hide = true)]
@@ -88,15 +92,16 @@ impl Diff {
             workspace: client.workspace(),
             live: self.live,
         };
+        let mut hold_check = HoldCheck::new(&request.works);
         let mut stream = client
             .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
                 api.previews().diff_works(request).await
             })
             .await
             .map_err(|error| with_origin(error, &resources))?;
-        let is_coloured = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-        let mut report = Report::new(!self.summary, is_coloured);
+        let mut report = Report::new(!self.summary, terminal::takes_colour());
         while let Some(message) = stream.message().await.map_err(Error::Broker)? {
+            hold_check.add(&message);
             let Output { text, warnings } = report.add(&message);
             for warning in &warnings {
                 terminal::warn(warning);
@@ -105,6 +110,7 @@ impl Diff {
                 terminal::print(&text)?;
             }
         }
+        hold_check.warn(&client).await;
         terminal::note(&report.summary());
         match report.failure() {
             Some(failure) => Err(Error::Failed(failure)),

@@ -2,7 +2,10 @@
 
 use towline_proto::v1;
 
-use super::report::{Output, Report};
+use super::{
+    holds::HoldCheck,
+    report::{Output, Report},
+};
 use crate::{
     client::{Client, LONG_CALL_TIMEOUT},
     error::{Error, Result},
@@ -32,6 +35,7 @@ pub(in crate::commands) async fn show_removal(client: &Client, mut work: v1::Wor
         live: false,
         ..Default::default()
     };
+    let mut hold_check = HoldCheck::new(&request.works);
     let mut stream = client
         .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
             api.previews().diff_works(request).await
@@ -39,6 +43,7 @@ pub(in crate::commands) async fn show_removal(client: &Client, mut work: v1::Wor
         .await?;
     let mut report = Report::default();
     while let Some(message) = stream.message().await.map_err(Error::Broker)? {
+        hold_check.add(&message);
         // The part about the Work would tell of the placement.
         let Output { text, .. } = report.add(&v1::DiffWorksResponse {
             work: None,
@@ -48,6 +53,7 @@ pub(in crate::commands) async fn show_removal(client: &Client, mut work: v1::Wor
             terminal::print(&text)?;
         }
     }
+    hold_check.warn(client).await;
     terminal::note(&report.summary());
     Ok(())
 }

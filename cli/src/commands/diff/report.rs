@@ -8,7 +8,9 @@ use towline_common::model::{
     states::{ApplyOutcome, DiffProblem},
     text::{count, list_some},
 };
-use towline_proto::v1::{DiffGroup, DiffWorksResponse, ObjectDiff, WorkDiff};
+use towline_proto::v1::{
+    DiffGroup, DiffRevisionsResponse, DiffWorksResponse, ObjectDiff, WorkDiff,
+};
 
 use crate::terminal::clean;
 
@@ -80,6 +82,26 @@ impl Report {
         }
     }
 
+    /// It is printed above the first difference.
+    pub(super) fn set_heading(&mut self, heading: String) {
+        self.heading = Some(heading);
+    }
+
+    pub(super) fn add_between_revisions(&mut self, message: &DiffRevisionsResponse) -> String {
+        self.write_settings(&message.settings);
+        for object in &message.objects {
+            self.write_object(object);
+        }
+        std::mem::take(&mut self.text)
+    }
+
+    fn write_settings(&mut self, diff: &str) {
+        if !diff.is_empty() {
+            self.write_line(2, Some(BOLD), "settings change");
+            self.write_diff(4, diff);
+        }
+    }
+
     fn write_line(&mut self, indent: usize, colour: Option<u8>, text: &str) {
         if let Some(heading) = self.heading.take() {
             self.write_line(0, Some(BOLD), &heading);
@@ -139,10 +161,7 @@ impl Report {
                 &format!("{} would be {}", self.work, work.outcome),
             );
         }
-        if !work.settings.is_empty() {
-            self.write_line(2, Some(BOLD), "settings change");
-            self.write_diff(4, &work.settings);
-        }
+        self.write_settings(&work.settings);
         for (lead, clusters) in [
             ("gains", &work.gained_clusters),
             ("loses", &work.lost_clusters),

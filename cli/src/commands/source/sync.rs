@@ -5,10 +5,7 @@ use std::time::Duration;
 use clap::{Args, builder::NonEmptyStringValueParser};
 use tokio::time::{sleep, timeout};
 use towline_common::{
-    model::{
-        clock::parse_duration,
-        states::{SourceFailure, SourceState},
-    },
+    model::{clock::parse_duration, states::SourceState},
     runtime::backoff::Backoff,
 };
 use towline_proto::v1;
@@ -19,7 +16,7 @@ use crate::{
     document::Resource,
     error::{Error, Result},
     terminal::{self, Progress},
-    view::{format_state, sources::describe_applied},
+    view::{format_state, holds, sources::describe_applied},
 };
 
 /// Sources have no watch.
@@ -105,7 +102,21 @@ impl SyncRequest {
         for warning in &status.warnings {
             terminal::warn(warning);
         }
+        self.warn_of_holds(client).await;
         Ok(status)
+    }
+
+    /// The sync has succeeded whether or not its Works can be read.
+    async fn warn_of_holds(&self, client: &Client) {
+        let mut works = match client.works("").await {
+            Ok(works) => works,
+            Err(error) => return terminal::warn(&format!("cannot tell what is held: {error}")),
+        };
+        let owner = v1::Source::qualify(&self.name);
+        works.retain(|work| work.metadata().is_some_and(|it| it.owner == owner));
+        for line in holds::lines_of_works(&works) {
+            terminal::warn(&line);
+        }
     }
 
     async fn poll(&self, client: &Client) -> Result<v1::SourceStatus> {
@@ -144,14 +155,7 @@ impl SyncRequest {
             return Ok(Some(status));
         }
         let state = format_state(&status.state, &status.reason, &status.message);
-        let mut message = format!("{name} is {state}");
-        if status.reason == SourceFailure::NeedsConfirmation {
-            message += &format!(
-                "\nNothing was changed. To apply it, run `towline source sync {} --yes --revision {}`.",
-                self.name, status.failed_revision
-            );
-        }
-        Err(Error::Failed(message))
+        Err(Error::Failed(format!("{name} is {state}")))
     }
 }
 
@@ -187,6 +191,26 @@ mod tests {
         assert!(!outcome("first", "Pending", 2).unwrap());
         assert!(outcome("first", "Synced", 2).unwrap());
         assert!(outcome("first", "Failed", 2).is_err());
+    }
+
+    #[test]
+    fn the_brokers_advice_to_confirm_is_given_once() {
+        let request = SyncRequest {
+            name: "fleet".into(),
+            uid: String::new(),
+            number: 0,
+        };
+        let source = v1::Source {
+            status: Some(v1::SourceStatus {
+                state: "Failed".into(),
+                reason: "NeedsConfirmation".into(),
+                message: "`towline source sync fleet --yes --revision abc` goes ahead".into(),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let message = request.outcome(source).unwrap_err().to_string();
+        assert_eq!(message.matches("--yes").count(), 1, "{message}");
     }
 
     #[test]
