@@ -1,12 +1,17 @@
 //! The way from a request's Works to a commit, with the costly steps kept off the writer and the
 //! runtime.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, convert::identity, sync::Arc};
 
 use prost::Message;
 use tonic::Status;
 use towline_common::model::{
-    AtField, Invalid, manifest::ObjectId, names::Name, spec, states::ApplyOutcome,
+    AtField, Invalid,
+    bundle::{Digest, PackedBundle},
+    manifest::ObjectId,
+    names::Name,
+    spec,
+    states::ApplyOutcome,
 };
 use towline_documents::sops;
 use towline_proto::v1;
@@ -32,6 +37,7 @@ use crate::{
         records::Key,
         work::{
             apply::apply_works,
+            changes::ContentChanges,
             draft::{Draft, ReplacedRevision},
             moves::mark_possible_moves,
         },
@@ -206,6 +212,9 @@ impl Applier {
         let mut attempts = 0;
         loop {
             self.read_replaced_objects(&mut drafts).await?;
+            if !intent.validate_only {
+                self.find_changes(&mut drafts).await;
+            }
             let shared = Arc::new(drafts);
             let applying = shared.clone();
             let decide = decide.clone();
@@ -276,6 +285,36 @@ impl Applier {
             }
         }
         Ok(())
+    }
+
+    /// They are only for events, so no apply fails for the lack of them.
+    async fn find_changes(&self, drafts: &mut [Draft]) {
+        for draft in drafts {
+            let Some(digest) = draft.replaces(&self.state.fleet()) else {
+                continue;
+            };
+            match self.compare_bundles(digest, draft.bundle.clone()).await {
+                Ok(changes) => draft.changes = Some(changes),
+                Err(status) => tracing::debug!(
+                    "the event of work {} will name no objects: {}",
+                    draft.key,
+                    status.message()
+                ),
+            }
+        }
+    }
+
+    async fn compare_bundles(
+        &self,
+        from: Digest,
+        to: PackedBundle,
+    ) -> Result<ContentChanges, Status> {
+        let old = self.bundles.with_stored_spec(from, identity).await?;
+        let new = self.bundles.with_spec(to, identity).await?;
+        let bytes = old.encoded_len() + new.encoded_len();
+        let compare = move || ContentChanges::between(from, &old, &new);
+        let changes = self.bundles.run_blocking_if_large(bytes, compare).await?;
+        changes.map_err(internal)
     }
 
     fn has_stale_objects(&self, drafts: &[Draft]) -> bool {

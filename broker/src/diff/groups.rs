@@ -99,7 +99,14 @@ impl Groups {
                 clusters,
                 ..DiffGroup::default()
             }));
-            push_objects(&mut messages, objects);
+            messages.extend(
+                in_batches(objects)
+                    .into_iter()
+                    .map(|objects| DiffWorksResponse {
+                        objects,
+                        ..Default::default()
+                    }),
+            );
         }
         for ((problem, message), sets) in self.problems {
             messages.push(heading(DiffGroup {
@@ -126,20 +133,22 @@ fn heading(group: DiffGroup) -> DiffWorksResponse {
     }
 }
 
-/// Sorts the objects, and spreads them over messages of about [`MESSAGE_BYTES`].
-fn push_objects(messages: &mut Vec<DiffWorksResponse>, mut objects: Vec<ObjectDiff>) {
+/// Sorts the objects, and splits them into batches of about [`MESSAGE_BYTES`].
+pub(super) fn in_batches(mut objects: Vec<ObjectDiff>) -> Vec<Vec<ObjectDiff>> {
     objects.sort_by(|a, b| (&a.namespace, &a.kind, &a.name).cmp(&(&b.namespace, &b.kind, &b.name)));
-    let mut message = DiffWorksResponse::default();
+    let mut batches = Vec::new();
+    let mut batch = Vec::new();
     let mut bytes = 0;
     for object in objects {
         bytes += object.encoded_len();
-        message.objects.push(object);
+        batch.push(object);
         if bytes >= MESSAGE_BYTES {
-            messages.push(std::mem::take(&mut message));
+            batches.push(std::mem::take(&mut batch));
             bytes = 0;
         }
     }
-    if !message.objects.is_empty() {
-        messages.push(message);
+    if !batch.is_empty() {
+        batches.push(batch);
     }
+    batches
 }

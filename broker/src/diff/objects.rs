@@ -152,11 +152,11 @@ fn differing_manifests<'a>(
 }
 
 /// An absent side of a diff is an empty text.
-fn parse_or_null(json: &str) -> Value {
+pub(super) fn parse_or_null(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
 }
 
-fn without_text(id: ObjectId, change: Change, message: String) -> ObjectDiff {
+pub(super) fn without_text(id: ObjectId, change: Change, message: String) -> ObjectDiff {
     let ObjectId {
         group,
         kind,

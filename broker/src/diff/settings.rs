@@ -5,6 +5,7 @@ use serde_json::Value;
 use towline_common::model::{
     bundle::Digest,
     manifest::{Differ, secret::REDACTED},
+    names::Labels,
     proto_json::{DocumentError, as_structure, schema},
 };
 use towline_proto::v1::{From, Metadata, Override, Work, WorkSpec};
@@ -22,43 +23,62 @@ pub(crate) enum SettingsError {
 }
 
 /// One side of the comparison.
-pub(crate) struct Settings<'a> {
-    pub(crate) work: &'a records::Work,
-    /// From its bundle, for the overrides and the chart.
-    pub(crate) content: WorkSpec,
+pub(crate) struct Settings {
+    pub(super) labels: Labels,
+    /// Its manifests are not shown. They say which overrides reach a Secret.
+    pub(super) spec: WorkSpec,
+    /// What is shown in place of its chart's archive.
+    pub(super) archive: String,
+}
+
+impl Settings {
+    /// `content` is from the bundle of the Work's latest revision.
+    pub(crate) fn of(work: &records::Work, content: WorkSpec) -> Self {
+        Self {
+            labels: work.meta.labels.clone(),
+            archive: Digest::of(archive_of(&content)).to_string(),
+            spec: work.spec_with(content),
+        }
+    }
+}
+
+/// Empty without a chart.
+pub(super) fn archive_of(spec: &WorkSpec) -> &[u8] {
+    let chart = spec.from.as_ref().and_then(|from| from.helm.as_ref());
+    chart.map_or(&[], |chart| &chart.archive)
 }
 
 /// Returns a unified diff.
 pub(crate) fn compare_settings(
-    before: Option<&Settings<'_>>,
-    after: &Settings<'_>,
+    before: Option<&Settings>,
+    after: &Settings,
 ) -> Result<String, SettingsError> {
     let none = WorkSpec::default();
-    let earlier = before.map_or(&none, |before| &before.content);
+    let earlier = before.map_or(&none, |before| &before.spec);
     let old = match before {
-        Some(before) => document(before, &after.content, "before")?,
+        Some(before) => document(before, &after.spec, "before")?,
         None => Value::Null,
     };
     let new = document(after, earlier, "after")?;
     Ok(Differ::default().unified(&old, &new))
 }
 
-fn redacted(overrides: &[Override]) -> Vec<Override> {
-    let mut spec = WorkSpec {
-        overrides: overrides.to_vec(),
-        ..WorkSpec::default()
-    };
+fn redacted_overrides(spec: &WorkSpec) -> Vec<Override> {
+    if spec.overrides.is_empty() {
+        return Vec::new();
+    }
+    let mut spec = spec.clone();
     redact(&mut spec);
     spec.overrides
 }
 
 /// Redacted, and marked where a hidden value is all that sets an override apart from one of the
-/// `others`.
-fn shown_overrides(overrides: &[Override], others: &[Override], mark: &str) -> Vec<Override> {
-    let mut shown = redacted(overrides);
-    let others_shown = redacted(others);
-    for (shown, real) in shown.iter_mut().zip(overrides) {
-        if !others.contains(real) && others_shown.contains(shown) {
+/// `other` side's.
+fn shown_overrides(spec: &WorkSpec, other: &WorkSpec, mark: &str) -> Vec<Override> {
+    let mut shown = redacted_overrides(spec);
+    let others_shown = redacted_overrides(other);
+    for (shown, real) in shown.iter_mut().zip(&spec.overrides) {
+        if !other.overrides.contains(real) && others_shown.contains(shown) {
             for patch in [
                 &mut shown.merge_patch,
                 &mut shown.json_patch,
@@ -73,8 +93,9 @@ fn shown_overrides(overrides: &[Override], others: &[Override], mark: &str) -> V
 }
 
 /// With the chart's values redacted, and marked where they differ on the `other` side. Its archive
-/// shows only as a digest.
-fn shown_chart(content: &WorkSpec, other: &WorkSpec, mark: &str) -> Option<From> {
+/// is only named.
+fn shown_chart(side: &Settings, other: &WorkSpec, mark: &str) -> Option<From> {
+    let content = &side.spec;
     let values_of = |spec: &WorkSpec| {
         let text = &spec.from.as_ref()?.helm.as_ref()?.values;
         serde_json::from_str::<Value>(text).ok()
@@ -84,8 +105,8 @@ fn shown_chart(content: &WorkSpec, other: &WorkSpec, mark: &str) -> Option<From>
     let mut values = values_of(content).unwrap_or_default();
     hide_values(&mut values, &values_of(other).unwrap_or_default(), mark);
     chart.values = values.to_string();
-    let digest = Digest::of(&std::mem::take(&mut chart.archive));
-    chart.chart = format!("{} ({digest})", chart.chart);
+    chart.archive.clear();
+    chart.chart = format!("{} ({})", chart.chart, side.archive);
     Some(from)
 }
 
@@ -102,18 +123,18 @@ fn hide_values(value: &mut Value, other: &Value, mark: &str) {
 }
 
 /// The Work as a user would write it.
-fn document(side: &Settings<'_>, other: &WorkSpec, mark: &str) -> Result<Value, SettingsError> {
-    let Settings { work, content } = side;
-    let labels = Some(work.meta.labels.clone()).filter(|labels| !labels.is_empty());
+fn document(side: &Settings, other: &WorkSpec, mark: &str) -> Result<Value, SettingsError> {
+    let labels = Some(side.labels.clone()).filter(|labels| !labels.is_empty());
     let work = Work {
         metadata: labels.map(|labels| Metadata {
             labels,
             ..Metadata::default()
         }),
         spec: Some(WorkSpec {
-            overrides: shown_overrides(&content.overrides, &other.overrides, mark),
-            from: shown_chart(content, other, mark),
-            ..WorkSpec::clone(&work.spec)
+            manifests: Vec::new(),
+            overrides: shown_overrides(&side.spec, other, mark),
+            from: shown_chart(side, other, mark),
+            ..side.spec.clone()
         }),
         status: None,
     };

@@ -13,6 +13,7 @@ mod marks;
 mod object;
 mod recipe;
 mod redact;
+mod required;
 mod strategic;
 mod substitute;
 #[cfg(test)]
@@ -24,5 +25,6 @@ pub(crate) use inspect::inspect;
 pub(crate) use object::{ManifestError, object_ids, read_object, replica_totals};
 pub(crate) use recipe::Recipe;
 pub(crate) use redact::{redact, render_redacted};
+pub(crate) use required::{is_var_or_secret, required_by_content, required_by_override};
 pub(crate) use substitute::fill;
 pub(crate) use variables::in_workspace;

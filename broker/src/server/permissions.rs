@@ -45,10 +45,13 @@ pub(super) fn required_for(path: &str) -> Option<Permission> {
         | ("EventService", "ListEvents" | "WatchEvents")
         | ("ExportService", "ListServices")
         | ("HoldService", "ListFreezes")
-        | ("PreviewService", "RenderWork")
+        | ("PreviewService", "RenderWork" | "DiffRevisions")
         | ("SourceService", "GetSource" | "ListSources")
         | ("WorkspaceService", "GetWorkspace")
-        | ("WorkService", "ExplainPlacement" | "ListRevisions")
+        | (
+            "WorkService",
+            "ExplainPlacement" | "ListRevisions" | "WatchAssignments" | "ListImages",
+        )
         | ("WorkService", "GetWork" | "ListWorks" | "WatchWorks" | "ListAssignments") => {
             Permission::Role(Role::Viewer)
         }
@@ -56,11 +59,12 @@ pub(super) fn required_for(path: &str) -> Option<Permission> {
         ("ClusterService", "LabelCluster" | "ConfigureCluster" | "TaintCluster")
         | ("CredentialService", "ListCredentials")
         | ("HoldService", "SetFreeze" | "Thaw" | "PinCluster" | "UnpinCluster")
+        | ("NotifierService", "ListNotifiers")
         | ("PreviewService", "DiffWorks")
         | ("SourceService", "ApplySource" | "DeleteSource")
         | ("SourceService", "SyncSource" | "SuspendSource" | "ResumeSource")
         | ("WorkService", "PauseRollout" | "ResumeRollout" | "PromoteRollout" | "UndoRollout")
-        | ("WorkService", "ApplyWork" | "ApplyWorks" | "DeleteWork") => {
+        | ("WorkService", "ApplyWork" | "ApplyWorks" | "PatchWork" | "DeleteWork") => {
             Permission::Role(Role::Editor)
         }
 
@@ -70,6 +74,7 @@ pub(super) fn required_for(path: &str) -> Option<Permission> {
         )
         | ("ClusterService", "ShareCluster" | "AcceptCluster" | "UnshareCluster")
         | ("CredentialService", "SetCredential" | "DeleteCredential")
+        | ("NotifierService", "AddNotifier" | "TestNotifier" | "DeleteNotifier")
         | ("WorkspaceService", "ConfigureWorkspace")
         | (
             "TokenService",

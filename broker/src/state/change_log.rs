@@ -1,25 +1,50 @@
-//! Which Works and clusters changed in the latest commits, so that a watch needs only a cursor.
+//! What changed in the latest commits, so that a watch needs only a cursor.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::fleet::Subject;
+use crate::fleet::{Changes, RecordKey, Subject};
 
 /// How far back a watch can resume.
 pub(super) const MAX_ENTRIES: usize = 32_768;
 
-pub(super) struct ChangeLog {
+/// They are bounded apart, so that a commit of many assignments restarts no watch of Works.
+pub(super) struct ChangeLogs {
+    pub(super) subjects: ChangeLog<Subject>,
+    /// Only of assignments and Works.
+    pub(super) records: ChangeLog<RecordKey>,
+}
+
+impl ChangeLogs {
+    pub(super) fn starting_at(sequence: u64) -> Self {
+        Self {
+            subjects: ChangeLog::starting_at(sequence),
+            records: ChangeLog::starting_at(sequence),
+        }
+    }
+
+    pub(super) fn record(&mut self, sequence: u64, changes: &Changes) {
+        self.subjects.record(sequence, &changes.subjects);
+        let watched = changes
+            .records
+            .iter()
+            .filter(|record| matches!(record, RecordKey::Assignment(_) | RecordKey::Work(_)));
+        self.records.record(sequence, watched);
+    }
+}
+
+pub(super) struct ChangeLog<T> {
     /// Every change after this sequence is in `entries`.
     floor: u64,
     /// Oldest first.
-    entries: VecDeque<Entry>,
+    entries: VecDeque<Entry<T>>,
 }
 
-struct Entry {
+struct Entry<T> {
     sequence: u64,
-    subject: Subject,
+    subject: T,
 }
 
-impl ChangeLog {
+impl<T: Clone + Ord + 'static> ChangeLog<T> {
     pub(super) fn starting_at(sequence: u64) -> Self {
         Self {
             floor: sequence,
@@ -27,11 +52,7 @@ impl ChangeLog {
         }
     }
 
-    pub(super) fn record<'a>(
-        &mut self,
-        sequence: u64,
-        subjects: impl IntoIterator<Item = &'a Subject>,
-    ) {
+    pub(super) fn record<'a>(&mut self, sequence: u64, subjects: impl IntoIterator<Item = &'a T>) {
         let entries = subjects.into_iter().map(|subject| Entry {
             sequence,
             subject: subject.clone(),
@@ -49,8 +70,8 @@ impl ChangeLog {
         &self,
         after: u64,
         until: u64,
-        wanted: impl Fn(&Subject) -> bool,
-    ) -> Option<BTreeSet<Subject>> {
+        wanted: impl Fn(&T) -> bool,
+    ) -> Option<BTreeSet<T>> {
         if !(self.floor..=until).contains(&after) {
             return None;
         }

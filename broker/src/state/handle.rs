@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use towline_common::model::clock::Time;
 
 use super::{
-    change_log::ChangeLog,
+    change_log::ChangeLogs,
     error::StateError,
     queue::{self, Decision, Group, Job, Shared},
     span::CommitSpan,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     fleet::{
-        Fleet, Subject, Tx,
+        Fleet, RecordKey, Subject, Tx,
         due::{finish::finish_tx, timers::start_stopwatch},
         model::{error::DecisionError, stopwatch::Stopwatch},
     },
@@ -54,7 +54,7 @@ impl State {
     pub(crate) fn new(store: Arc<Store>, fleet: Fleet) -> (Self, Writer) {
         let shared = Arc::new(Shared {
             next_refresh: Mutex::default(),
-            change_log: Mutex::new(ChangeLog::starting_at(fleet.sequence)),
+            change_logs: Mutex::new(ChangeLogs::starting_at(fleet.sequence)),
             busy_since: Mutex::default(),
         });
         let stopwatch = Arc::new(Mutex::new(start_stopwatch(&fleet)));
@@ -106,8 +106,23 @@ impl State {
         fleet: &Fleet,
         wanted: impl Fn(&Subject) -> bool,
     ) -> Option<BTreeSet<Subject>> {
-        let change_log = self.0.shared.change_log.lock();
-        change_log.between(sequence, fleet.sequence, wanted)
+        let change_logs = self.0.shared.change_logs.lock();
+        change_logs
+            .subjects
+            .between(sequence, fleet.sequence, wanted)
+    }
+
+    /// The same, for the records of assignments and Works.
+    pub(crate) fn records_changed_since(
+        &self,
+        sequence: u64,
+        fleet: &Fleet,
+        wanted: impl Fn(&RecordKey) -> bool,
+    ) -> Option<BTreeSet<RecordKey>> {
+        let change_logs = self.0.shared.change_logs.lock();
+        change_logs
+            .records
+            .between(sequence, fleet.sequence, wanted)
     }
 
     /// Returns once [`Self::fleet`] holds all that any broker had committed when this was called.

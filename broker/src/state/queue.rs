@@ -5,7 +5,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{change_log::ChangeLog, error::StoreFailure};
+use super::{change_log::ChangeLogs, error::StoreFailure};
 use crate::fleet::{Changes, Fleet};
 
 /// How many jobs may wait, and so the most decisions in one commit.
@@ -34,7 +34,7 @@ pub(super) struct Shared {
     /// For all who wait for the writer's next read of the store. They share one job, so that
     /// readers cannot fill the queue.
     pub(super) next_refresh: Mutex<Option<watch::Sender<Option<Outcome>>>>,
-    pub(super) change_log: Mutex<ChangeLog>,
+    pub(super) change_logs: Mutex<ChangeLogs>,
     /// When the writer took up the group that it is at.
     pub(super) busy_since: Mutex<Option<Instant>>,
 }

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 use towline_common::{model::clock::Time, runtime::server::Monitor};
 
 use super::{
-    change_log::ChangeLog,
+    change_log::ChangeLogs,
     error::StoreFailure,
     queue::{self, Group, Job, Outcome, Shared},
 };
@@ -275,10 +275,10 @@ impl Writer {
     fn publish(&self, fleet: Fleet, changes: Option<&Changes>, observers: &Observers<'_>) {
         let fleet = Arc::new(fleet);
         {
-            let mut change_log = self.shared.change_log.lock();
+            let mut change_logs = self.shared.change_logs.lock();
             match changes {
-                Some(changes) => change_log.record(fleet.sequence, &changes.subjects),
-                None => *change_log = ChangeLog::starting_at(fleet.sequence),
+                Some(changes) => change_logs.record(fleet.sequence, changes),
+                None => *change_logs = ChangeLogs::starting_at(fleet.sequence),
             }
             self.fleet.send_replace(fleet.clone());
         }

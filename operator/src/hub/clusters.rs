@@ -17,9 +17,10 @@ use super::{
     context::Context,
     controller::{ACCEPTED, Outcome, READY, RESYNC_INTERVAL, Reconcile},
     directory::Destination,
+    holds::{HELD, copy_holds, held_condition},
     import::{Import, check_image},
     problem::{Reason, Result},
-    resources::{ClusterStatus, RegisteredCluster},
+    resources::{ClusterStatus, RegisteredCluster, Window},
     tenancy::{FORCE_ANNOTATION, TenantResource, is_ours, name_taken, set_finalizer},
 };
 use crate::{conditions::ConditionUpdate, finalizer::Presence, undeclared::refuse_undeclared};
@@ -29,6 +30,7 @@ const JOINED: &str = "Joined";
 /// A cluster's record on the broker.
 struct Found {
     metadata: v1::Metadata,
+    windows: Vec<v1::Window>,
     status: v1::ClusterStatus,
 }
 
@@ -36,6 +38,7 @@ impl From<v1::Cluster> for Found {
     fn from(cluster: v1::Cluster) -> Self {
         Self {
             metadata: cluster.metadata.unwrap_or_default(),
+            windows: cluster.spec.unwrap_or_default().windows,
             status: cluster.status.unwrap_or_default(),
         }
     }
@@ -48,6 +51,7 @@ impl ClusterStatus {
         let nodes = facts.and_then(|facts| facts.nodes);
         let resources = facts.and_then(|facts| facts.resources.as_ref());
         self.state = given(&broker_status.state);
+        self.holds = copy_holds(&broker_status.holds);
         self.member_uid = given(&broker_status.member_uid);
         self.agent_version = given(&broker_status.agent_version);
         self.kubernetes_version = facts.and_then(|facts| given(&facts.kubernetes_version));
@@ -60,11 +64,12 @@ impl ClusterStatus {
 }
 
 impl Reconcile for RegisteredCluster {
-    const CONDITIONS: &[&str] = &[ACCEPTED, JOINED, READY];
+    const CONDITIONS: &[&str] = &[ACCEPTED, JOINED, READY, HELD];
 
     async fn reconcile(&self, context: &Context, status: &mut ClusterStatus) -> Result<Outcome> {
         // The facts stay as last known; a state would be a claim about now.
         status.state = None;
+        status.holds = None;
         if self.metadata.deletion_timestamp.is_some() {
             return self.remove(context, status).await;
         }
@@ -80,7 +85,10 @@ impl Reconcile for RegisteredCluster {
             "registered in workspace {:?} on Hub {:?}",
             destination.workspace, destination.hub
         );
-        let mut conditions = vec![ConditionUpdate::new(ACCEPTED, true, "Accepted", accepted)];
+        let mut conditions = vec![
+            ConditionUpdate::new(ACCEPTED, true, "Accepted", accepted),
+            held_condition(&broker_status.holds),
+        ];
         let import = Import {
             client: &context.client,
             destination: &destination,
@@ -153,6 +161,9 @@ impl RegisteredCluster {
     fn check(&self) -> Result<Duration, Invalid> {
         let spec = &self.spec;
         refuse_undeclared("spec", &spec.undeclared)?;
+        for (index, window) in spec.windows.iter().flatten().enumerate() {
+            refuse_undeclared(&format!("spec.windows[{index}]"), &window.undeclared)?;
+        }
         Name::label(&self.name_any()).at("metadata.name")?;
         check_labels(&spec.labels).at("spec.labels")?;
         if let Some(key) = spec
@@ -208,6 +219,11 @@ impl RegisteredCluster {
         }
         set_finalizer(&context.client, self, Presence::Present).await?;
         let record = status.record.get_or_insert_with(|| destination.record());
+        // Windows go first, so that they hold whatever a new label brings.
+        let found = match found {
+            Some(found) => Some(self.set_windows(destination, found).await?),
+            None => None,
+        };
         let current = match found {
             Some(found) if found.metadata.labels == labels => found,
             Some(found) => {
@@ -227,12 +243,46 @@ impl RegisteredCluster {
         Ok(current.status)
     }
 
+    /// None leaves those that the cluster has.
+    fn windows(&self) -> Option<Vec<v1::Window>> {
+        let message = |window: &Window| v1::Window {
+            cron: window.cron.clone(),
+            duration: window.duration.clone(),
+            time_zone: window.time_zone.clone().unwrap_or_default(),
+        };
+        Some(self.spec.windows.as_ref()?.iter().map(message).collect())
+    }
+
+    /// An apply with a spec would also replace the cluster's taints and vars.
+    async fn set_windows(&self, destination: &Destination, found: Found) -> Result<Found> {
+        let Some(windows) = self.windows().filter(|windows| *windows != found.windows) else {
+            return Ok(found);
+        };
+        let request = v1::ConfigureClusterRequest {
+            workspace: destination.workspace.clone(),
+            name: self.name_any(),
+            windows: Some(v1::WindowList { windows }),
+            expected_version: found.metadata.resource_version,
+            ..Default::default()
+        };
+        let answer = call(destination.broker.clusters().configure_cluster(request)).await?;
+        Ok(answer.cluster.unwrap_or_default().into())
+    }
+
     async fn write(
         &self,
         destination: &Destination,
         labels: Labels,
         expected_version: String,
     ) -> Result<Found> {
+        // A new record has its windows from the start.
+        let windows = self
+            .windows()
+            .filter(|_| expected_version == ABSENT_VERSION);
+        let spec = windows.map(|windows| v1::ClusterSpec {
+            windows,
+            ..Default::default()
+        });
         let metadata = v1::Metadata {
             name: self.name_any(),
             workspace: destination.workspace.clone(),
@@ -242,7 +292,8 @@ impl RegisteredCluster {
         let request = v1::ApplyClustersRequest {
             clusters: vec![v1::Cluster {
                 metadata: Some(metadata),
-                ..Default::default()
+                spec,
+                status: None,
             }],
             expected_versions: vec![expected_version],
             confirm: self.is_confirmed(),
@@ -288,6 +339,7 @@ impl RegisteredCluster {
         if let Some(Found {
             metadata,
             status: broker_status,
+            ..
         }) = ours
         {
             let purge = self.spec.purge && !self.is_forced() && self.check().is_ok();

@@ -10,6 +10,7 @@ mod clusters;
 mod context;
 mod controller;
 mod directory;
+mod holds;
 mod hubs;
 mod import;
 mod metrics;

@@ -147,7 +147,7 @@ pub(super) struct WorkStatus {
     pub(super) record: Option<Record>,
     /// A hash of the spec that the broker last accepted.
     pub(super) accepted_spec: Option<String>,
-    /// Deleting, Failed, Pending, Progressing, Unknown or Healthy, for the spec that the broker last accepted.
+    /// Deleting, Failed, Degraded, Pending, Progressing, Unknown or Healthy, for the spec that the broker last accepted.
     pub(super) state: Option<String>,
     pub(super) revision: Option<i64>,
     pub(super) digest: Option<String>,
@@ -156,6 +156,20 @@ pub(super) struct WorkStatus {
     pub(super) clusters: Option<Counts>,
     /// How a staged rollout stands, such as Soaking, AwaitingApproval or Halted.
     pub(super) rollout: Option<String>,
+    /// The freezes of the whole Work, and what holds some of the clusters that a change waits for.
+    pub(super) holds: Option<Vec<Hold>>,
+}
+
+/// One reason why a cluster does not change.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Hold {
+    /// Freeze, Pin or Window.
+    pub(super) kind: String,
+    pub(super) author: String,
+    /// When a freeze ends or the next window opens.
+    pub(super) end_time: Option<String>,
+    pub(super) message: String,
 }
 
 /// The Work's clusters by state.
@@ -169,6 +183,11 @@ pub(super) struct Counts {
     pub(super) diverged: i64,
     pub(super) deleting: i64,
     pub(super) unknown: i64,
+    #[serde(default)]
+    pub(super) degraded: i64,
+    /// How many a hold keeps a change from.
+    #[serde(default)]
+    pub(super) held: i64,
 }
 
 /// A member of this namespace's workspace, approved ahead of its agent.
@@ -208,6 +227,24 @@ pub(super) struct ClusterSpec {
     pub(super) agent_image: Option<String>,
     /// How long each join token holds: 24h unless given, and from 10s to 720h.
     pub(super) token_ttl: Option<String>,
+    /// The cluster changes only while one of these is open. An empty list removes its windows, and without the field they stay as they are.
+    pub(super) windows: Option<Vec<Window>>,
+    #[serde(flatten)]
+    pub(super) undeclared: Undeclared,
+}
+
+/// A time in which a cluster may change.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Window {
+    /// When it opens: minute, hour, day of the month, month and day of the week.
+    #[serde(default)]
+    pub(super) cron: String,
+    /// How long it stays open, such as 3h.
+    #[serde(default)]
+    pub(super) duration: String,
+    /// An IANA name, such as Europe/London. The default is UTC.
+    pub(super) time_zone: Option<String>,
     #[serde(flatten)]
     pub(super) undeclared: Undeclared,
 }
@@ -232,6 +269,8 @@ pub(super) struct ClusterStatus {
     pub(super) capacity: Option<BTreeMap<String, String>>,
     pub(super) allocatable: Option<BTreeMap<String, String>>,
     pub(super) claims: Option<BTreeMap<String, String>>,
+    /// What holds the cluster now, or one of its Works.
+    pub(super) holds: Option<Vec<Hold>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

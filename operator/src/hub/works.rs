@@ -18,6 +18,7 @@ use super::{
     context::Context,
     controller::{ACCEPTED, Outcome, READY, RESYNC_INTERVAL, Reconcile},
     directory::Destination,
+    holds::{HELD, copy_holds, held_condition},
     problem::Result,
     resources::{Counts, Work, WorkSpec, WorkStatus},
     tenancy::{FORCE_ANNOTATION, TenantResource, is_ours, name_taken, set_finalizer, short_hash},
@@ -97,6 +98,7 @@ impl WorkStatus {
         self.chart = chart.filter(|chart| !chart.is_empty());
         self.rollout = broker_status
             .and_then(|broker_status| Some(broker_status.rollout.as_ref()?.state.clone()));
+        self.holds = broker_status.and_then(|broker_status| copy_holds(&broker_status.holds));
         self.clusters = broker_status
             .and_then(|broker_status| broker_status.clusters)
             .map(|counts| Counts {
@@ -108,12 +110,14 @@ impl WorkStatus {
                 diverged: counts.diverged.into(),
                 deleting: counts.deleting.into(),
                 unknown: counts.unknown.into(),
+                degraded: counts.degraded.into(),
+                held: counts.held.into(),
             });
     }
 }
 
 impl Reconcile for Work {
-    const CONDITIONS: &[&str] = &[ACCEPTED, READY];
+    const CONDITIONS: &[&str] = &[ACCEPTED, READY, HELD];
 
     async fn reconcile(&self, context: &Context, status: &mut WorkStatus) -> Result<Outcome> {
         if self.metadata.deletion_timestamp.is_some() {
@@ -177,6 +181,7 @@ impl Reconcile for Work {
             conditions: vec![
                 ConditionUpdate::new(ACCEPTED, true, "Accepted", accepted),
                 ready,
+                held_condition(&broker_status.holds),
             ],
             requeue_after,
         })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prost::DecodeError;
 use tokio::task::JoinError;
-use towline_common::model::bundle::BundleError;
+use towline_common::model::{bundle::BundleError, states::DiffProblem};
 
 use crate::agents::{peers::PeerError, stream_error::StreamError};
 
@@ -37,6 +37,17 @@ pub(crate) enum QueryError {
     Peer(#[from] PeerError),
     #[error(transparent)]
     Task(#[from] JoinError),
+}
+
+impl QueryError {
+    /// The one word for it in a response.
+    pub(crate) fn problem(&self) -> DiffProblem {
+        match self {
+            Self::Offline => DiffProblem::Offline,
+            Self::Unsupported => DiffProblem::Unsupported,
+            _ => DiffProblem::Unanswered,
+        }
+    }
 }
 
 /// What is wrong with the copy of a Work that an agent has sent.

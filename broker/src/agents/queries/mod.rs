@@ -86,8 +86,9 @@ impl Queries {
     pub(crate) async fn ask(&self, host: &Key, question: Errand) -> Result<Answer, QueryError> {
         let fleet = self.state.fleet();
         let cluster = fleet.clusters.get(host);
-        let is_able =
-            cluster.is_some_and(|cluster| cluster.agent.capabilities.contains(&Capability::Query));
+        let has = |needed| cluster.is_some_and(|it| it.agent.capabilities.contains(&needed));
+        let is_able = has(Capability::Query)
+            && (has(Capability::Images) || !matches!(question, Errand::ImageQuery(_)));
         let answer = match self.peers.route(host) {
             Route::Offline => return Err(QueryError::Offline),
             _ if !is_able => return Err(QueryError::Unsupported),

@@ -79,7 +79,7 @@ impl Applier {
                 check_folder(tx, &folder, drafts, &applied)?;
             }
             let mut response = respond(&before, tx, &folder, &applied)?;
-            response.results = work_results(tx, &keys, drafts, &applied.works)?;
+            response.results = work_results(tx, &keys, drafts, &applied)?;
             if let Some(record) = &record {
                 record(tx, &response)?;
             }

@@ -54,14 +54,18 @@ pub(super) fn work_results(
     tx: &Tx,
     keys: &[Key],
     drafts: &[Draft],
-    outcomes: &[ApplyOutcome],
+    folder: &AppliedFolder,
 ) -> Result<Vec<v1::ApplyWorkResponse>, DecisionError> {
-    let mut applied = drafts.iter().zip(outcomes).peekable();
+    let mut applied = drafts.iter().zip(&folder.works).peekable();
     let mut results = Vec::with_capacity(keys.len());
     for key in keys {
+        let outcome = folder
+            .undrafted
+            .get(key)
+            .unwrap_or(&ApplyOutcome::Unchanged);
         let mut result = v1::ApplyWorkResponse {
             work: Some(work_view(tx, key, tx.work(key)?)),
-            outcome: ApplyOutcome::Unchanged.to_string(),
+            outcome: outcome.to_string(),
             warnings: Vec::new(),
         };
         if let Some((draft, outcome)) = applied.next_if(|(draft, _)| draft.key == *key) {

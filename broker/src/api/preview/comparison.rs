@@ -80,13 +80,8 @@ struct NoAnswer {
 
 impl From<QueryError> for NoAnswer {
     fn from(error: QueryError) -> Self {
-        let problem = match error {
-            QueryError::Offline => DiffProblem::Offline,
-            QueryError::Unsupported => DiffProblem::Unsupported,
-            _ => DiffProblem::Unanswered,
-        };
         Self {
-            problem,
+            problem: error.problem(),
             why: error.to_string(),
         }
     }

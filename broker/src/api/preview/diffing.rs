@@ -132,13 +132,14 @@ async fn heading(diff: &Diff, draft: &Draft, outcome: ApplyOutcome) -> Result<Wo
         };
         let old = read_stored(diff, key, without_manifests).await?;
         let old = diff.before.works.get(key).zip(old);
-        let old = old.map(|(work, content)| Settings { work, content });
+        let old = old.map(|(work, content)| Settings::of(work, content));
         let content = diff
             .api
             .bundles
             .with_spec(draft.bundle.clone(), without_manifests);
         let content = content.await??;
-        settings = compare_settings(old.as_ref(), &Settings { work, content }).map_err(internal)?;
+        settings =
+            compare_settings(old.as_ref(), &Settings::of(work, content)).map_err(internal)?;
     }
     let mut warnings = draft.warnings.clone();
     if work.spec.suspend {

@@ -3,6 +3,7 @@
 mod comparison;
 mod diffing;
 mod rendering;
+mod revisions;
 
 use std::sync::Arc;
 
@@ -38,6 +39,7 @@ pub(crate) struct PreviewApi {
 #[tonic::async_trait]
 impl PreviewService for PreviewApi {
     type DiffWorksStream = Outbound<v1::DiffWorksResponse>;
+    type DiffRevisionsStream = Outbound<v1::DiffRevisionsResponse>;
 
     async fn render_work(
         &self,
@@ -49,6 +51,20 @@ impl PreviewService for PreviewApi {
         let cluster = Name::cluster(&request.cluster).at("cluster")?;
         let at = AssignmentKey::new(&key, &cluster);
         reply(rendering::show(self, &fleet, &at, caller.role).await?)
+    }
+
+    async fn diff_revisions(
+        &self,
+        request: Request<v1::DiffRevisionsRequest>,
+    ) -> Reply<Self::DiffRevisionsStream> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let messages = revisions::compare(self, &caller, &request).await?;
+        streams::spawn(&self.stop, |sink| async move {
+            for message in messages {
+                sink.send(message).await?;
+            }
+            Ok(())
+        })
     }
 
     async fn diff_works(

@@ -1,21 +1,20 @@
 //! The lists of `WorkService` that go by cluster: assignments, and the choices of a placement.
 
-use std::{ops::Bound, sync::Arc};
-
 use tonic::Status;
-use towline_common::model::{AtField, names::Name, selector, states::AssignmentState};
+use towline_common::model::{AtField, names::Name, states::AssignmentState};
 use towline_proto::v1;
 
-use super::WorkApi;
+use super::{
+    WorkApi,
+    scope::{Scope, ScopeFields},
+};
 use crate::{
     api::{
         paging,
-        request::optional,
         views::assignments::{assignment_view, choice_view},
     },
     auth::Caller,
     fleet::{
-        Fleet,
         records::{Assignment, AssignmentKey, Cluster, Key},
         within,
     },
@@ -28,33 +27,21 @@ impl WorkApi {
         request: &v1::ListAssignmentsRequest,
     ) -> Result<v1::ListAssignmentsResponse, Status> {
         let fleet = self.state.fleet();
-        let workspace = caller.workspace(&self.state.fleet(), &request.workspace)?;
-        let label_selector = paging::label_selector(&request.label_selector)?;
-        let key = |name| Key {
-            workspace: workspace.clone(),
-            name,
+        let fields = ScopeFields {
+            workspace: &request.workspace,
+            work: &request.work,
+            cluster: &request.cluster,
+            label_selector: &request.label_selector,
         };
-        let work = optional(&request.work, Name::subdomain)
-            .at("work")?
-            .map(key);
-        let cluster = optional(&request.cluster, Name::cluster)
-            .at("cluster")?
-            .map(key);
+        let scope = Scope::read(&fleet, caller, &fields)?;
         // A page token is WORK@CLUSTER.
         let token = request.page_token.as_str();
         let (last_work, last_cluster) = token.split_once('@').unwrap_or((token, ""));
-        let last = AssignmentKey {
-            cluster: key(paging::after(last_cluster)?),
-            work: paging::after(last_work)?,
-        };
+        let last_work = paging::after(last_work)?;
+        let last_cluster = paging::after(last_cluster)?;
         let is_wanted = |key: &AssignmentKey, assignment: &Assignment| {
-            if request.unhealthy_only
-                && fleet.assignment_state(key, assignment) == AssignmentState::Healthy
-            {
-                return false;
-            }
-            let cluster = fleet.clusters.get(&key.cluster);
-            cluster.is_some_and(|cluster| selector::matches(&label_selector, &cluster.meta.labels))
+            !request.unhealthy_only
+                || fleet.assignment_state(key, assignment) != AssignmentState::Healthy
         };
         let view = |key: &AssignmentKey, assignment: &Assignment| {
             let mut view = assignment_view(&fleet, key, assignment);
@@ -66,7 +53,8 @@ impl WorkApi {
             view
         };
         let page_token = |key: &AssignmentKey| format!("{}@{}", key.work, key.cluster.name);
-        let found = assignments_after(&fleet, work.as_ref(), cluster.as_ref(), last)
+        let found = scope
+            .assignments_after(&fleet, last_work, last_cluster)
             .filter(|(key, assignment)| is_wanted(key, assignment))
             .map(|(key, assignment)| (page_token(key), view(key, assignment)));
         let (assignments, next_page_token) = paging::page(found, request.page_size);
@@ -111,32 +99,5 @@ impl WorkApi {
             choices,
             next_page_token,
         })
-    }
-}
-
-/// The assignments that follow `last` in its workspace, of one Work or on one cluster if given.
-fn assignments_after<'a>(
-    fleet: &'a Fleet,
-    work: Option<&'a Key>,
-    cluster: Option<&'a Key>,
-    last: AssignmentKey,
-) -> Box<dyn Iterator<Item = (&'a AssignmentKey, &'a Arc<Assignment>)> + 'a> {
-    match (work, cluster) {
-        (Some(work), Some(cluster)) => {
-            let key = AssignmentKey::new(work, &cluster.name);
-            Box::new(fleet.assignments.get_key_value(&key).into_iter())
-        }
-        (Some(work), None) => Box::new(fleet.assignments_of(work, last.cluster.name)),
-        (None, Some(cluster)) => {
-            let all = fleet.assignments_on(cluster);
-            Box::new(all.skip_while(move |(key, _)| key.work <= last.work))
-        }
-        (None, None) => {
-            let workspace = last.cluster.workspace.clone();
-            let rest = fleet
-                .assignments
-                .range((Bound::Excluded(last), Bound::Unbounded));
-            Box::new(rest.take_while(move |(key, _)| key.cluster.workspace == workspace))
-        }
     }
 }

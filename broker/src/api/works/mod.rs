@@ -1,7 +1,13 @@
 //! `WorkService`.
 
 mod assignments;
+mod images;
+mod mask;
+mod patch;
 mod rollouts;
+mod scope;
+mod turns;
+mod watch;
 
 use std::sync::Arc;
 
@@ -16,8 +22,13 @@ use towline_common::model::{
 use towline_documents::is_remote_chart;
 use towline_proto::v1::{self, work_service_server::WorkService};
 
+use self::{
+    images::ImageListing,
+    scope::{Scope, ScopeFields},
+    watch::AssignmentWatch,
+};
 use crate::{
-    agents::sessions::Sessions,
+    agents::{queries::Queries, sessions::Sessions},
     api::{
         apply::Applier,
         paging,
@@ -47,6 +58,7 @@ pub(crate) struct WorkApi {
     pub(crate) state: State,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) bundles: Arc<Bundles>,
+    pub(crate) queries: Arc<Queries>,
     pub(crate) applier: Applier,
     pub(crate) stop: CancellationToken,
 }
@@ -54,6 +66,8 @@ pub(crate) struct WorkApi {
 #[tonic::async_trait]
 impl WorkService for WorkApi {
     type WatchWorksStream = Outbound<v1::WatchWorksResponse>;
+    type WatchAssignmentsStream = Outbound<v1::WatchAssignmentsResponse>;
+    type ListImagesStream = Outbound<v1::ListImagesResponse>;
 
     async fn apply_work(
         &self,
@@ -81,6 +95,14 @@ impl WorkService for WorkApi {
     ) -> Reply<v1::ApplyWorksResponse> {
         let (caller, request) = authenticated(&self.state, request)?;
         reply(self.applier.apply_folder(caller, request, None).await?)
+    }
+
+    async fn patch_work(
+        &self,
+        request: Request<v1::PatchWorkRequest>,
+    ) -> Reply<v1::PatchWorkResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        reply(self.patch(caller, request).await?)
     }
 
     async fn get_work(&self, request: Request<v1::GetWorkRequest>) -> Reply<v1::GetWorkResponse> {
@@ -188,6 +210,57 @@ impl WorkService for WorkApi {
     ) -> Reply<v1::ListAssignmentsResponse> {
         let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
         reply(self.page_of_assignments(&caller, &request)?)
+    }
+
+    async fn watch_assignments(
+        &self,
+        request: Request<v1::WatchAssignmentsRequest>,
+    ) -> Reply<Self::WatchAssignmentsStream> {
+        let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
+        let fields = ScopeFields {
+            workspace: &request.workspace,
+            work: &request.work,
+            cluster: &request.cluster,
+            label_selector: &request.label_selector,
+        };
+        let watch = AssignmentWatch {
+            state: self.state.clone(),
+            sessions: self.sessions.clone(),
+            scope: Scope::read(&self.state.fleet(), &caller, &fields)?,
+            omit_objects: request.omit_objects,
+            caller,
+        };
+        let cursor = paging::sequence(&request.resume_token, "resumeToken")?;
+        streams::spawn(&self.stop, |sink| watch.run(cursor, sink))
+    }
+
+    async fn list_images(
+        &self,
+        request: Request<v1::ListImagesRequest>,
+    ) -> Reply<Self::ListImagesStream> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        let fields = ScopeFields {
+            workspace: &request.workspace,
+            work: &request.work,
+            cluster: &request.cluster,
+            label_selector: &request.label_selector,
+        };
+        let fleet = self.state.fleet();
+        let scope = Scope::read(&fleet, &caller, &fields)?;
+        if let Some(work) = &scope.work {
+            fleet.work(work)?;
+        }
+        if let Some(cluster) = &scope.cluster {
+            fleet.cluster(cluster)?;
+        }
+        let listing = ImageListing {
+            state: self.state.clone(),
+            queries: self.queries.clone(),
+            bundles: self.bundles.clone(),
+            caller,
+            scope,
+        };
+        streams::spawn(&self.stop, |sink| listing.run(sink))
     }
 
     async fn explain_placement(

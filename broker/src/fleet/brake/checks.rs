@@ -11,6 +11,7 @@ use super::{
     charts::{confirm_change, pruning_by_forecast},
     evacuation::{evacuation, lost_clusters},
     pruning::{pruning_by_pin, pruning_by_revision, pruning_by_variables},
+    values::removed_values,
 };
 use crate::fleet::{
     model::{
@@ -90,8 +91,12 @@ pub(crate) fn check_edited_clusters<'a>(
     let evacuations = losses
         .iter()
         .filter_map(|(work, lost)| evacuation(tx, work, lost));
-    let prunings = edited.flat_map(|cluster| pruning_by_variables(tx, cluster));
-    refuse_if_any(evacuations.chain(prunings))
+    let edited: Vec<_> = edited.collect();
+    let removals = removed_values(tx, &edited);
+    let prunings = edited
+        .iter()
+        .flat_map(|cluster| pruning_by_variables(tx, cluster));
+    refuse_if_any(evacuations.chain(removals).chain(prunings))
 }
 
 /// For a cluster that is about to be pinned to `revision`.

@@ -4,3 +4,4 @@ pub(crate) mod charts;
 pub(crate) mod checks;
 pub(crate) mod evacuation;
 pub(crate) mod pruning;
+mod values;

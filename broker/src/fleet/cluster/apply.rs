@@ -1,12 +1,13 @@
 //! Makes clusters' records, and sets their labels and settings.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use towline_common::model::{
     AtField, Invalid,
     names::{Labels, Name, check_label_key, check_labels},
     states::ApplyOutcome,
 };
+use towline_proto::v1;
 
 use super::{
     describe::{describe_label_edit, describe_settings_edit},
@@ -22,7 +23,7 @@ use crate::fleet::{
         event::Event,
         tx::Tx,
     },
-    placement::place::place_cluster,
+    placement::place::place_among,
     records::{ClusterSettings, Key},
 };
 
@@ -41,14 +42,25 @@ pub(crate) fn apply_clusters(
     confirmed: Confirmed,
 ) -> Result<Vec<ApplyOutcome>> {
     let outcomes = store_clusters(tx, drafts)?;
-    let losses = place_clusters(tx, drafts, &outcomes);
+    place_and_check(tx, drafts, &outcomes, confirmed)?;
+    Ok(outcomes)
+}
+
+/// For drafts that have been stored. The brake sees them all as one edit.
+pub(super) fn place_and_check(
+    tx: &mut Tx,
+    drafts: &[ClusterDraft],
+    outcomes: &[ApplyOutcome],
+    confirmed: Confirmed,
+) -> Result<()> {
+    let losses = place_clusters(tx, drafts, outcomes);
     if confirmed == Confirmed::No {
         check_edited_clusters(tx, drafts.iter().map(|draft| &draft.key), &losses)?;
     }
     for (work, lost) in &losses {
         remember_losses(tx, work, lost);
     }
-    Ok(outcomes)
+    Ok(())
 }
 
 /// [`place_clusters`] must follow in the same transaction.
@@ -75,6 +87,7 @@ pub(crate) fn place_clusters(
     outcomes: &[ApplyOutcome],
 ) -> BTreeMap<Key, Vec<Name>> {
     let mut losses = BTreeMap::<Key, Vec<Name>>::new();
+    let mut placed_whole = BTreeSet::new();
     for (ClusterDraft { key, .. }, outcome) in drafts.iter().zip(outcomes) {
         if *outcome == ApplyOutcome::Unchanged {
             continue;
@@ -83,7 +96,7 @@ pub(crate) fn place_clusters(
         let held = tx.before().assignments_on(key);
         let held = held.filter(|(_, assignment)| !assignment.is_leaving());
         let held: Vec<_> = held.map(|(at, _)| at.work_key()).collect();
-        place_cluster(tx, key);
+        place_among(tx, key, &mut placed_whole);
         for work in held {
             if tx.live_work(&work).is_some() && !tx.holds(&work, &key.name) {
                 losses.entry(work).or_default().push(key.name.clone());
@@ -144,25 +157,33 @@ fn store_draft(tx: &mut Tx, draft: &ClusterDraft) -> Result<ApplyOutcome> {
     })
 }
 
-/// `edit.labels` are set on top of those that the cluster has.
-pub(crate) fn label_cluster(
+/// Takes the `set`, `remove` and `confirm` of `request`.
+pub(crate) fn label_clusters(
     tx: &mut Tx,
-    mut edit: ClusterDraft,
-    remove: &[String],
-    confirmed: Confirmed,
+    keys: &[Key],
+    request: v1::LabelClusterRequest,
 ) -> Result<()> {
-    check_labels(&edit.labels).at("set")?;
+    let v1::LabelClusterRequest { set, remove, .. } = &request;
+    check_labels(set).at("set")?;
     for key in remove {
         check_label_key(key).at("remove")?;
     }
-    if let Some(both) = remove.iter().find(|key| edit.labels.contains_key(*key)) {
+    if let Some(both) = remove.iter().find(|key| set.contains_key(*key)) {
         return Err(Invalid::new("remove", format!("{both:?} is both set and removed")).into());
     }
-    for (key, value) in &tx.cluster(&edit.key)?.meta.labels {
-        if !remove.contains(key) && !edit.labels.contains_key(key) {
-            edit.labels.insert(key.clone(), value.clone());
-        }
+    let removed: HashSet<_> = remove.iter().collect();
+    let mut drafts = Vec::new();
+    for key in keys {
+        let mut labels = tx.cluster(key)?.meta.labels.clone();
+        labels.retain(|label, _| !removed.contains(label));
+        labels.extend(set.clone());
+        drafts.push(ClusterDraft {
+            key: key.clone(),
+            labels,
+            settings: None,
+            expected_version: String::new(),
+        });
     }
-    apply_clusters(tx, &[edit], confirmed)?;
+    apply_clusters(tx, &drafts, request.confirm.into())?;
     Ok(())
 }

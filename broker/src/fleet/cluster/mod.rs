@@ -6,3 +6,4 @@ pub(crate) mod record;
 pub(crate) mod remove;
 pub(crate) mod settings;
 pub(crate) mod sharing;
+pub(crate) mod target;

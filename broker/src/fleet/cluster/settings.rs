@@ -6,24 +6,18 @@ use towline_common::model::{
     AtField, Invalid,
     manifest::secret::REDACTED,
     names::{LabelError, check_label_key, check_label_value},
-    states::TaintEffect,
+    states::{ApplyOutcome, TaintEffect},
 };
 use towline_proto::v1;
 
 use super::{
-    apply::{ClusterDraft, apply_clusters},
+    apply::{ClusterDraft, apply_clusters, place_and_check, store_clusters},
     describe::describe_secrets_edit,
     record::cluster_to_edit,
 };
 use crate::fleet::{
-    brake::checks::Confirmed,
     hold::window::read_windows,
-    model::{
-        error::{Result, check_version},
-        event::Event,
-        tx::Tx,
-    },
-    placement::place::place_cluster,
+    model::{error::Result, event::Event, tx::Tx},
     records::{ClusterSecrets, ClusterSettings, Key, Taint},
 };
 
@@ -32,6 +26,9 @@ const MAX_TAINTS: usize = 64;
 /// Of a cluster's vars, and again of its secrets. They are in the broker's memory for every
 /// cluster.
 const MAX_VALUE_BYTES: usize = 256 << 10;
+
+/// Of the values that one edit sets, times its clusters. They go into one commit.
+const MAX_EDIT_BYTES: usize = 64 << 20;
 
 /// Vars or secrets, by name.
 type Values = BTreeMap<String, String>;
@@ -112,35 +109,35 @@ pub(crate) fn edit_values(
     Ok(())
 }
 
-fn current_settings(tx: &Tx, key: &Key, expected_version: &str) -> Result<ClusterSettings> {
-    let cluster = tx.cluster(key)?;
-    check_version("cluster", key, expected_version, Some(cluster.meta.version))?;
-    Ok(cluster.settings.clone())
+/// For an edit that is wrong only together with what one cluster has.
+fn on_cluster(invalid: Invalid, key: &Key) -> Invalid {
+    let problem = format!("on cluster {}, {}", key.name, invalid.problem);
+    Invalid::new(invalid.field, problem)
 }
 
-fn store_settings(
-    tx: &mut Tx,
-    key: &Key,
-    settings: ClusterSettings,
-    confirmed: Confirmed,
-) -> Result<()> {
-    let draft = ClusterDraft {
-        key: key.clone(),
-        labels: tx.cluster(key)?.meta.labels.clone(),
-        settings: Some(settings),
-        expected_version: String::new(),
+/// `edit` is first tried on no settings, so that a mistake shows even if there is no cluster.
+fn draft_settings(
+    tx: &Tx,
+    keys: &[Key],
+    edit: impl Fn(&mut ClusterSettings) -> Result<(), Invalid>,
+) -> Result<Vec<ClusterDraft>> {
+    edit(&mut ClusterSettings::default())?;
+    let draft = |key: &Key| {
+        let cluster = tx.cluster(key)?;
+        let mut settings = cluster.settings.clone();
+        edit(&mut settings).map_err(|invalid| on_cluster(invalid, key))?;
+        Ok(ClusterDraft {
+            key: key.clone(),
+            labels: cluster.meta.labels.clone(),
+            settings: Some(settings),
+            expected_version: String::new(),
+        })
     };
-    apply_clusters(tx, &[draft], confirmed)?;
-    Ok(())
+    keys.iter().map(draft).collect()
 }
 
-pub(crate) fn taint_cluster(
-    tx: &mut Tx,
-    key: &Key,
-    request: v1::TaintClusterRequest,
-) -> Result<()> {
-    let mut settings = current_settings(tx, key, &request.expected_version)?;
-    for (index, removed) in request.remove.iter().enumerate() {
+fn remove_taints(taints: &mut BTreeSet<Taint>, remove: &[v1::Taint]) -> Result<(), Invalid> {
+    for (index, removed) in remove.iter().enumerate() {
         let effect: Option<TaintEffect> = match removed.effect.as_str() {
             "" => None,
             text => Some(text.parse().at(format!("remove[{index}].effect"))?),
@@ -148,33 +145,97 @@ pub(crate) fn taint_cluster(
         let matches = |taint: &Taint| {
             taint.key == removed.key && effect.is_none_or(|effect| effect == taint.effect)
         };
-        settings.taints.retain(|taint| !matches(taint));
+        taints.retain(|taint| !matches(taint));
     }
-    add_taints(&mut settings.taints, request.add, "add")?;
-    store_settings(tx, key, settings, request.confirm.into())
+    Ok(())
 }
 
-pub(crate) fn configure_cluster(
+/// Takes the `add`, `remove` and `confirm` of `request`.
+pub(crate) fn taint_clusters(
     tx: &mut Tx,
-    key: &Key,
-    request: v1::ConfigureClusterRequest,
+    keys: &[Key],
+    request: v1::TaintClusterRequest,
 ) -> Result<()> {
-    let mut settings = current_settings(tx, key, &request.expected_version)?;
-    edit_values(&mut settings.vars, request.set_vars, &request.remove_vars).at("vars")?;
-    if let Some(list) = request.windows {
-        settings.windows = read_windows(list.windows)?;
+    let drafts = draft_settings(tx, keys, |settings| {
+        remove_taints(&mut settings.taints, &request.remove)?;
+        add_taints(&mut settings.taints, request.add.clone(), "add")
+    })?;
+    apply_clusters(tx, &drafts, request.confirm.into())?;
+    Ok(())
+}
+
+/// Takes the vars, secrets, windows and `confirm` of `request`.
+pub(crate) fn configure_clusters(
+    tx: &mut Tx,
+    keys: &[Key],
+    mut request: v1::ConfigureClusterRequest,
+) -> Result<()> {
+    let windows = request
+        .windows
+        .take()
+        .map(|list| read_windows(list.windows));
+    let windows = windows.transpose()?;
+    edit_secrets(&mut ClusterSecrets::default(), &request)?;
+    check_edit_size(&request, keys.len())?;
+    let drafts = draft_settings(tx, keys, |settings| {
+        if let Some(windows) = &windows {
+            settings.windows.clone_from(windows);
+        }
+        edit_values(
+            &mut settings.vars,
+            request.set_vars.clone(),
+            &request.remove_vars,
+        )
+        .at("vars")
+    })?;
+    let mut outcomes = store_clusters(tx, &drafts)?;
+    for (key, outcome) in keys.iter().zip(&mut outcomes) {
+        if store_secrets(tx, key, &request)? {
+            *outcome = ApplyOutcome::Configured;
+        }
     }
+    place_and_check(tx, &drafts, &outcomes, request.confirm.into())
+}
+
+fn check_edit_size(request: &v1::ConfigureClusterRequest, clusters: usize) -> Result<(), Invalid> {
+    let values = request.set_vars.iter().chain(&request.set_secrets);
+    let bytes: usize = values.map(|(name, value)| name.len() + value.len()).sum();
+    if bytes * clusters <= MAX_EDIT_BYTES {
+        return Ok(());
+    }
+    let problem = format!(
+        "for {clusters} clusters, the values are over the limit of {} MiB for one edit; \
+         select fewer, or set them in the workspace",
+        MAX_EDIT_BYTES >> 20
+    );
+    Err(Invalid::new("labelSelector", problem))
+}
+
+fn edit_secrets(
+    secrets: &mut ClusterSecrets,
+    request: &v1::ConfigureClusterRequest,
+) -> Result<(), Invalid> {
+    edit_values(
+        &mut secrets.0,
+        request.set_secrets.clone(),
+        &request.remove_secrets,
+    )
+    .at("secrets")
+}
+
+/// Returns whether they have changed.
+fn store_secrets(tx: &mut Tx, key: &Key, request: &v1::ConfigureClusterRequest) -> Result<bool> {
     let old = tx.secrets.get(key).cloned().unwrap_or_default();
     let mut secrets = ClusterSecrets::clone(&old);
-    edit_values(&mut secrets.0, request.set_secrets, &request.remove_secrets).at("secrets")?;
-    if secrets != *old {
-        let message = describe_secrets_edit(&old, &secrets);
-        tx.record_action(Event::new("ClusterConfigured", message).on_cluster(key));
-        tx.put_secrets(key, (!secrets.0.is_empty()).then_some(secrets));
-        // The secrets have no version of their own, so the cluster's must change.
-        let cluster = cluster_to_edit(tx, key, "")?;
-        tx.put_cluster(key, Some(cluster));
-        place_cluster(tx, key);
+    edit_secrets(&mut secrets, request).map_err(|invalid| on_cluster(invalid, key))?;
+    if secrets == *old {
+        return Ok(false);
     }
-    store_settings(tx, key, settings, request.confirm.into())
+    let message = describe_secrets_edit(&old, &secrets);
+    tx.record_action(Event::new("ClusterConfigured", message).on_cluster(key));
+    tx.put_secrets(key, (!secrets.0.is_empty()).then_some(secrets));
+    // The secrets have no version of their own, so the cluster's must change.
+    let cluster = cluster_to_edit(tx, key, "")?;
+    tx.put_cluster(key, Some(cluster));
+    Ok(true)
 }

@@ -76,7 +76,7 @@ pub(crate) fn accept_share(
         _ => return Err(ClusterProblem::NotOnOffer.of(key)),
     };
     if share.accepted {
-        // Changing labels could evict Works, which is for `label_cluster` and its brake.
+        // Changing labels could evict Works, which is for `label_clusters` and its brake.
         let is_set = |(name, value)| cluster.meta.labels.get(name) == Some(value);
         if labels.iter().all(is_set) {
             return Ok(());

@@ -1,6 +1,8 @@
 //! The order of a folder's changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use towline_common::model::states::ApplyOutcome;
 
 use super::{
     handover::hand_over,
@@ -43,6 +45,12 @@ pub(crate) fn apply_folder(
         mark_owner(tx, folder, &draft.key, outcome);
         note_message(tx, draft, &folder.message);
     }
+    let mut undrafted = BTreeMap::new();
+    for key in folder.documents.keys().filter(|key| !drafted.contains(key)) {
+        let mut outcome = ApplyOutcome::Unchanged;
+        mark_owner(tx, folder, key, &mut outcome);
+        undrafted.insert(key.clone(), outcome);
+    }
 
     let is_gone = |key: &&Key| !drafted.contains(key) && !folder.documents.contains_key(key);
     let owned = owned_works(tx.before(), folder);
@@ -58,6 +66,7 @@ pub(crate) fn apply_folder(
     hand_over(tx, &pruned, drafts);
     Ok(AppliedFolder {
         works,
+        undrafted,
         clusters,
         sources,
         pruned,

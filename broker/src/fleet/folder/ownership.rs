@@ -55,10 +55,13 @@ fn owned_by(source: Name, work: &Key) -> DecisionError {
     }
 }
 
-/// Whether this is the document that `owner` last applied. If so, whatever has been done to the
-/// Work since, such as an undo, is to stand.
+/// Whether this is the document that `owner` last applied or, in a Work with no owner, that its
+/// last Source did. If so, whatever has been done to the Work since, such as an undo, is to stand.
 pub(crate) fn has_document(fleet: &Fleet, work: &Key, owner: &str, document: Digest) -> bool {
-    owner_of(fleet, work).is_some_and(|it| it.name == owner && it.applied == Some(document))
+    fleet.live_work(work).is_some_and(|work| match &work.owner {
+        Some(current) => current.name == owner && current.applied == Some(document),
+        None => work.released_document == Some(document),
+    })
 }
 
 /// The Works that were left out as unchanged must still be so.
@@ -92,7 +95,8 @@ pub(super) fn owned_works<'a>(
     })
 }
 
-/// For a Work that has just been applied. A new owner is an edit, and makes no revision.
+/// For a Work of the folder that has been applied, or left as it is. A new owner is an edit, and
+/// makes no revision.
 pub(super) fn mark_owner(tx: &mut Tx, folder: &Folder, key: &Key, outcome: &mut ApplyOutcome) {
     let Some(name) = &folder.owner else {
         return;
@@ -106,7 +110,10 @@ pub(super) fn mark_owner(tx: &mut Tx, folder: &Folder, key: &Key, outcome: &mut 
         return;
     }
     let is_new_owner = old.is_none_or(|old| old.name != *name);
-    tx.edit_work(key, |work| work.owner = Some(owner));
+    tx.edit_work(key, |work| {
+        work.owner = Some(owner);
+        work.released_document = None;
+    });
     if is_new_owner && *outcome == ApplyOutcome::Unchanged {
         *outcome = ApplyOutcome::Configured;
         let version = tx.sequence;

@@ -39,6 +39,8 @@ pub(crate) struct Neighbours {
 /// Outcomes are in the order of their drafts.
 pub(crate) struct AppliedFolder {
     pub(crate) works: Vec<ApplyOutcome>,
+    /// The Works whose documents were applied before. All that can change is their owner.
+    pub(crate) undrafted: BTreeMap<Key, ApplyOutcome>,
     pub(crate) clusters: Vec<ApplyOutcome>,
     pub(crate) sources: Vec<ApplyOutcome>,
     pub(crate) pruned: Vec<Key>,

@@ -7,7 +7,7 @@ use towline_common::model::{
     text::{count, list_some},
 };
 
-use crate::fleet::records::AssignmentKey;
+use crate::{fleet::records::AssignmentKey, render::in_workspace};
 
 /// One way in which a change would destroy much.
 #[derive(Debug, PartialEq)]
@@ -35,6 +35,13 @@ pub(crate) enum Objection {
     UnsetsVariable {
         at: AssignmentKey,
         named: usize,
+    },
+    /// A var or a secret would go that the Work uses on `clusters` without a default. `variable` is
+    /// as a revision lists it.
+    RemovesValue {
+        work: Name,
+        variable: String,
+        clusters: Vec<Name>,
     },
     PrunesAfterRestore {
         pruned: Vec<Name>,
@@ -143,6 +150,23 @@ impl fmt::Display for Objection {
                  and another value would then prune up to {named} unasked",
                 at.work, at.cluster.name
             ),
+            Self::RemovesValue {
+                work,
+                variable,
+                clusters,
+            } => {
+                let scope = match in_workspace(variable) {
+                    Some(_) => "",
+                    None => "cluster.",
+                };
+                write!(
+                    f,
+                    "this would remove ${{{scope}{variable}}}, which work {work:?} needs \
+                     on {} ({})",
+                    count(clusters.len(), "cluster"),
+                    list_some(clusters)
+                )
+            }
             Self::PrunesAfterRestore { pruned } => write!(
                 f,
                 "this is the Source's first sync since the store was restored, and it would delete {}",

@@ -191,18 +191,21 @@ impl Tx {
             .insert(RecordKey::Notifier(key.clone()));
     }
 
-    /// No other record changes, but the statuses that show it do.
+    /// No other record changes, but the statuses that show it do, a guest's too.
     pub(in crate::fleet) fn put_freeze(&mut self, key: &FreezeKey, freeze: Option<Freeze>) {
         put(&mut self.fleet.freezes, key, freeze);
         self.changes.records.insert(RecordKey::Freeze(key.clone()));
         let workspace = &key.workspace;
         let subjects = &mut self.changes.subjects;
         if let Some(cluster) = key.cluster() {
-            subjects.insert(Subject::Cluster(cluster));
+            let records = self.fleet.records_of(&cluster);
+            subjects.extend(records.into_iter().map(Subject::Cluster));
             return;
         }
-        let clusters = within(&self.fleet.clusters, workspace, Name::default());
-        subjects.extend(clusters.map(|(key, _)| Subject::Cluster(key.clone())));
+        for (cluster, _) in within(&self.fleet.clusters, workspace, Name::default()) {
+            let records = self.fleet.records_of(cluster);
+            subjects.extend(records.into_iter().map(Subject::Cluster));
+        }
         let works = within(&self.fleet.works, workspace, Name::default());
         subjects.extend(works.map(|(key, _)| Subject::Work(key.clone())));
     }

@@ -68,6 +68,12 @@ pub(crate) fn place_work(tx: &mut Tx, work_key: &Key, reissue: Reissue) {
 
 /// Brings one cluster's assignments in line with it.
 pub(crate) fn place_cluster(tx: &mut Tx, cluster_key: &Key) {
+    place_among(tx, cluster_key, &mut BTreeSet::new());
+}
+
+/// [`place_cluster`], for one of several whose records have all been stored. `placed_whole` has the
+/// Works that were placed as a whole for an earlier one, which need not be done again.
+pub(crate) fn place_among(tx: &mut Tx, cluster_key: &Key, placed_whole: &mut BTreeSet<Key>) {
     let fleet = Fleet::clone(tx);
     let Some(cluster) = fleet.clusters.get(cluster_key) else {
         return;
@@ -87,7 +93,9 @@ pub(crate) fn place_cluster(tx: &mut Tx, cluster_key: &Key) {
         if !holds && is_allowed && placement.count.is_some_and(is_full) {
             // The Work has enough clusters, and keeps them.
         } else if affects_others {
-            place_work(tx, work_key, Reissue::None);
+            if placed_whole.insert(work_key.clone()) {
+                place_work(tx, work_key, Reissue::None);
+            }
         } else {
             let assignment_key = AssignmentKey::new(work_key, &cluster_key.name);
             if is_allowed {

@@ -8,7 +8,7 @@ use towline_proto::v1::{self, Policy, Rollout, WorkSpec};
 use super::world::{World, key, spec};
 use crate::{
     api::error::ApiError,
-    fleet::{brake::checks::check_work_deletion, cluster::settings::configure_cluster},
+    fleet::{brake::checks::check_work_deletion, cluster::settings::configure_clusters},
 };
 
 fn objects(numbers: std::ops::Range<usize>) -> WorkSpec {
@@ -38,7 +38,7 @@ fn set_namespace(world: &mut World, value: &str, confirm: bool) -> Result<(), Ap
         confirm,
         ..Default::default()
     };
-    world.commit(|tx| configure_cluster(tx, &key("a"), request))
+    world.commit(|tx| configure_clusters(tx, &[key("a")], request))
 }
 
 fn in_namespace(namespace: &str) -> WorkSpec {
@@ -177,7 +177,7 @@ fn unsetting_a_variable_first_is_no_way_round() {
         ..Default::default()
     };
     assert_held(
-        world.commit(|tx| configure_cluster(tx, &key("a"), unset)),
+        world.commit(|tx| configure_clusters(tx, &[key("a")], unset)),
         "take away a value",
     );
 }

@@ -17,9 +17,10 @@ use crate::{
     api::error::ApiError,
     fleet::{
         auth::approval::deny_cluster,
+        brake::checks::Confirmed,
         cluster::{
             remove::{Workloads, delete_cluster},
-            settings::configure_cluster,
+            settings::configure_clusters,
         },
         model::{
             error::DecisionError,
@@ -32,7 +33,7 @@ use crate::{
             lifecycle::{Hello, open_session},
             report::{StatusUpdate, record_update},
         },
-        work::delete::delete_work,
+        work::{delete::delete_work, settings::edit_settings},
     },
 };
 
@@ -238,7 +239,7 @@ fn a_denied_cluster_leaves_no_secrets_to_the_next_holder_of_its_name() {
         ..Default::default()
     };
     world
-        .commit(|tx| configure_cluster(tx, &key("a"), secrets))
+        .commit(|tx| configure_clusters(tx, &[key("a")], secrets))
         .unwrap();
     world.commit(|tx| deny_cluster(tx, &key("a"), "")).unwrap();
     assert!(world.fleet.secrets.is_empty() && world.fleet.clusters.is_empty());
@@ -451,4 +452,33 @@ proptest! {
             assert_consistent(&world.fleet);
         }
     }
+}
+
+#[test]
+fn an_apply_overrules_a_diverged_cluster_and_a_patch_does_not() {
+    let mut world = World::with_clusters(&["a", "b"]);
+    world.apply("web", "", &["one"], "", false).unwrap();
+    world.answer_because("a", "web", AssignmentState::Diverged, "Diverged");
+    let diverged = |world: &World| {
+        world
+            .fleet
+            .state_counts(&key("web"))
+            .of(AssignmentState::Diverged)
+    };
+    let decided = world.fleet.works[&key("web")].decided;
+
+    let suspend = |work: &v1::Work| {
+        let mut work = work.clone();
+        work.spec.get_or_insert_default().suspend = true;
+        Ok(work)
+    };
+    world
+        .commit(|tx| edit_settings(tx, &key("web"), "", Confirmed::No, suspend))
+        .unwrap();
+    assert!(world.directive("b", "web").suspend);
+    assert_eq!(diverged(&world), 1);
+    assert_eq!(world.fleet.works[&key("web")].decided, decided);
+
+    world.apply("web", "", &["one"], "", false).unwrap();
+    assert_eq!(diverged(&world), 0);
 }

@@ -10,7 +10,7 @@ use towline_proto::v1::{self, WorkSpec};
 
 use super::world::{World, key, spec};
 use crate::fleet::{
-    cluster::settings::taint_cluster, rollout::commands::RolloutCommand,
+    cluster::settings::taint_clusters, rollout::commands::RolloutCommand,
     work::control::control_rollout,
 };
 
@@ -285,7 +285,7 @@ fn cordon(world: &mut World, cluster: &str) {
         ..Default::default()
     };
     world
-        .commit(|tx| taint_cluster(tx, &key(cluster), request))
+        .commit(|tx| taint_clusters(tx, &[key(cluster)], request))
         .unwrap();
 }
 

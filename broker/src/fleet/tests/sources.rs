@@ -75,7 +75,7 @@ impl World {
         let mut world = Self::with_clusters(&[]);
         world.apply_source(spec(), Role::Editor).unwrap();
         world.sync(applied(revision));
-        world.take_reasons();
+        world.take_source_reasons();
         world
     }
 
@@ -110,7 +110,7 @@ impl World {
         self.end_sync(&self.begin_sync(), outcome)
     }
 
-    fn take_reasons(&mut self) -> Vec<String> {
+    fn take_source_reasons(&mut self) -> Vec<String> {
         let events = take(&mut self.changes).events;
         events.into_iter().map(|event| event.reason).collect()
     }
@@ -195,13 +195,13 @@ fn an_outcome_that_is_known_writes_nothing_and_a_failure_keeps_the_last_revision
     assert!(world.sync(away("refused")));
     assert!(!world.sync(away("refused")));
     assert!(world.sync(away("timed out")));
-    assert_eq!(world.take_reasons(), ["SourceFailed"]);
+    assert_eq!(world.take_source_reasons(), ["SourceFailed"]);
     assert_eq!(world.source().state(), SourceState::Failed);
     assert_eq!(world.source().applied.as_ref().unwrap().revision, "a");
     assert!(!world.source().is_synced_to("a"));
 
     world.sync(applied("a"));
-    assert_eq!(world.take_reasons(), ["SourceSynced"]);
+    assert_eq!(world.take_source_reasons(), ["SourceSynced"]);
     assert!(world.follower.sources[&key("fleet")].is_synced_to("a"));
 }
 

@@ -31,7 +31,7 @@ use crate::{
             tokens::{create_token, read_join_grant},
             workspaces::create_workspace,
         },
-        cluster::apply::{ClusterDraft, label_cluster},
+        cluster::apply::label_clusters,
         due::{
             finish::finish_tx,
             holds::{end_due_holds, has_due_holds},
@@ -354,13 +354,12 @@ impl World {
     }
 
     pub(super) fn label(&mut self, name: &str, value: &str, confirm: bool) -> Result<(), ApiError> {
-        let edit = ClusterDraft {
-            key: key(name),
-            labels: [("env".into(), value.into())].into(),
-            settings: None,
-            expected_version: String::new(),
+        let request = v1::LabelClusterRequest {
+            set: [("env".into(), value.into())].into(),
+            confirm,
+            ..Default::default()
         };
-        self.commit(|tx| label_cluster(tx, edit, &[], confirm.into()))
+        self.commit(|tx| label_clusters(tx, &[key(name)], request))
     }
 
     /// The cluster answers its latest directive for the Work, if it has one.

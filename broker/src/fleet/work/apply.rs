@@ -1,15 +1,20 @@
 //! Applies Works: all of them, or none.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use towline_common::model::{
     Invalid,
+    names::{Labels, Name},
     states::{ApplyOutcome, AssignmentState},
-    text::count,
 };
+use towline_proto::v1::WorkSpec;
 
 use super::{
     dependencies::{check_cycles, record_dependencies},
+    describe::describe_apply,
     draft::{Draft, Origin},
     history::next_history,
     moves::{defers_content, record_moves},
@@ -29,7 +34,7 @@ use crate::fleet::{
         tx::Tx,
     },
     placement::place::place_work,
-    records::{Key, Meta, Phase, Revision, Rollout, Work},
+    records::{Key, Meta, Phase, Rollout, Work},
 };
 
 pub(crate) fn apply_works(
@@ -91,34 +96,27 @@ fn apply_one(tx: &mut Tx, draft: &Draft) -> Result<ApplyOutcome> {
     }
 
     release_revived(tx, key);
-    let mut meta = live.map_or_else(|| tx.new_meta(), |work| work.meta.clone());
-    meta.version = tx.sequence;
-    meta.labels.clone_from(&draft.labels);
     let mut work = match same_content {
         Some(old) => Work {
             decided: tx.sequence,
-            meta,
-            spec: draft.spec.clone(),
-            rollout: edited_rollout(old, draft),
             rebuilt: false,
-            ..old.clone()
+            ..with_settings(tx, old, draft.labels.clone(), draft.spec.clone())
         },
         None => {
-            let mut work = with_new_revision(tx, live, meta, draft);
+            let mut work = with_new_revision(tx, live, draft);
             work.history = Arc::new(next_history(tx, stored.as_deref(), draft)?);
             tx.add_bundle(draft.bundle.clone());
             work
         }
     };
-    // A change of the placement is the way to give a cluster its replicas back.
-    if live.is_some_and(|old| old.spec.placement != draft.spec.placement) {
-        work.failed_over.clear();
+    if matches!(draft.origin, Origin::Undo { .. }) {
+        work.released_document = live.and_then(|old| old.released_document);
     }
     let outcome = match live {
         Some(_) => ApplyOutcome::Configured,
         None => ApplyOutcome::Created,
     };
-    let message = describe_apply(outcome, &work.latest, &draft.origin);
+    let message = describe_apply(live, &work, &draft.origin, draft.changes.as_ref());
     tx.put_work(key, Some(work));
     let reissue = match same_content {
         _ if has_diverged => Reissue::All,
@@ -143,13 +141,18 @@ fn release_revived(tx: &mut Tx, key: &Key) {
 }
 
 /// The Work after an apply that changes its content, but for its history.
-fn with_new_revision(tx: &Tx, old: Option<&Work>, meta: Meta, draft: &Draft) -> Work {
+fn with_new_revision(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Work {
+    let meta = Meta {
+        version: tx.sequence,
+        labels: draft.labels.clone(),
+        ..old.map_or_else(|| tx.new_meta(), |old| old.meta.clone())
+    };
     let mut work = Work::new(meta, draft.spec.clone(), new_revision(tx, old, draft));
     let mut was_paused = false;
     if let Some(old) = old {
         work.earlier = revisions_to_keep(tx, &draft.key, old);
         work.recent_losses.clone_from(&old.recent_losses);
-        work.failed_over.clone_from(&old.failed_over);
+        work.failed_over = still_failed_over(old, &draft.spec);
         work.awaited.clone_from(&old.awaited);
         work.owner.clone_from(&old.owner);
         was_paused = old.rollout.as_ref().is_some_and(|rollout| rollout.paused);
@@ -166,9 +169,34 @@ fn with_new_revision(tx: &Tx, old: Option<&Work>, meta: Meta, draft: &Draft) -> 
     work
 }
 
-/// The rollout after an apply that leaves the content as it is.
-fn edited_rollout(work: &Work, draft: &Draft) -> Option<Rollout> {
-    match (&draft.spec.rollout, work.rollout.clone()) {
+/// The Work after an edit that leaves its content as it is.
+pub(super) fn with_settings(tx: &Tx, old: &Work, labels: Labels, spec: Arc<WorkSpec>) -> Work {
+    Work {
+        meta: Meta {
+            version: tx.sequence,
+            labels,
+            ..old.meta.clone()
+        },
+        rollout: edited_rollout(old, &spec),
+        failed_over: still_failed_over(old, &spec),
+        rebuilt: old.rebuilt && old.spec.placement == spec.placement,
+        released_document: None,
+        spec,
+        ..old.clone()
+    }
+}
+
+/// A change of the placement is the way to give a cluster its replicas back.
+fn still_failed_over(old: &Work, spec: &WorkSpec) -> BTreeSet<Name> {
+    if old.spec.placement == spec.placement {
+        old.failed_over.clone()
+    } else {
+        BTreeSet::new()
+    }
+}
+
+fn edited_rollout(work: &Work, spec: &WorkSpec) -> Option<Rollout> {
+    match (&spec.rollout, work.rollout.clone()) {
         // Every cluster has this revision already, but it counts as good only if it has been
         // Healthy.
         (Some(_), None) => {
@@ -185,18 +213,9 @@ fn edited_rollout(work: &Work, draft: &Draft) -> Option<Rollout> {
         }
         // A soak that was over may have been made longer.
         (Some(_), Some(rollout)) => Some(Rollout {
-            confirming: rollout.confirming && draft.spec.rollout == work.spec.rollout,
+            confirming: rollout.confirming && spec.rollout == work.spec.rollout,
             ..rollout
         }),
         (None, rollout) => rollout.filter(|rollout| rollout.stopped().is_some()),
     }
-}
-
-fn describe_apply(outcome: ApplyOutcome, latest: &Revision, origin: &Origin) -> String {
-    let objects = count(latest.objects, "object");
-    let mut message = format!("{outcome}: revision {}, {objects}", latest.number);
-    if matches!(origin, Origin::Undo { .. }) {
-        message += &format!("; {}", latest.note);
-    }
-    message
 }

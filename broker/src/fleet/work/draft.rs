@@ -12,11 +12,11 @@ use towline_common::model::{
 };
 use towline_proto::v1::{Bundle, Override, Policy, WorkSpec};
 
-use super::summary::summarize;
+use super::{changes::ContentChanges, summary::summarize};
 use crate::{
     fleet::{
         model::{error::Result, fleet::Fleet, forecast::Forecast},
-        records::{Chart, ContentSummary, Key, Place, Template},
+        records::{Chart, ContentSummary, Key, Place, RequiredVariables, Template},
         rollout::config::check_rollout,
     },
     render::{self, chart::ChartTraits},
@@ -45,6 +45,8 @@ pub(crate) struct Draft {
     /// The objects of the revision that this replaces, where [`Draft::needs_objects_of`] asked for
     /// them.
     pub(crate) replaced: Option<ReplacedRevision>,
+    /// For the event, where [`Draft::replaces`] has named a revision.
+    pub(crate) changes: Option<ContentChanges>,
 }
 
 /// The content that a draft replaces, as it was read before the transaction.
@@ -136,6 +138,7 @@ impl Draft {
             may_lose_objects: false,
             has_company: false,
             replaced: None,
+            changes: None,
         })
     }
 
@@ -152,6 +155,12 @@ impl Draft {
     pub(crate) fn is_rendered(&self) -> bool {
         let placement = self.spec.placement.as_ref();
         self.template.is_some() || placement.is_some_and(|it| it.divide_replicas.is_some())
+    }
+
+    /// The bundle of the live revision that this is to replace.
+    pub(crate) fn replaces(&self, fleet: &Fleet) -> Option<Digest> {
+        let digest = fleet.live_work(&self.key)?.latest.digest;
+        (digest != self.bundle.digest).then_some(digest)
     }
 
     /// Whether the revision that this replaces is not the one whose objects were read.
@@ -198,7 +207,7 @@ fn places_of(set: &ManifestSet, spec: &WorkSpec) -> BTreeSet<Place> {
 }
 
 /// Makes specs that mean the same equal, so that applying one over the other changes nothing.
-fn normalize(spec: &mut WorkSpec) {
+pub(super) fn normalize(spec: &mut WorkSpec) {
     spec.depends_on.sort();
     spec.depends_on.dedup();
     if let Some(placement) = &mut spec.placement {
@@ -233,9 +242,18 @@ fn template_of(
     Ok(Some(Template {
         targets: Arc::new(targets),
         variables,
-        required: None,
+        required: content.substitute.then(|| required_variables(content)),
         chart: has_chart.then(|| chart_of(content)).transpose()?,
     }))
+}
+
+fn required_variables(content: &WorkSpec) -> RequiredVariables {
+    let by_override = content.overrides.iter().map(render::required_by_override);
+    let by_override = by_override.enumerate();
+    RequiredVariables {
+        everywhere: render::required_by_content(content),
+        by_override: by_override.filter(|(_, names)| !names.is_empty()).collect(),
+    }
 }
 
 fn chart_of(content: &WorkSpec) -> Result<Chart, Invalid> {

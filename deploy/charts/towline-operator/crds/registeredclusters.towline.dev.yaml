@@ -58,6 +58,27 @@ spec:
                 description: "How long each join token holds: 24h unless given, and from 10s to 720h."
                 nullable: true
                 type: string
+              windows:
+                description: The cluster changes only while one of these is open. An empty list removes its windows, and without the field they stay as they are.
+                items:
+                  description: A time in which a cluster may change.
+                  properties:
+                    cron:
+                      default: ""
+                      description: "When it opens: minute, hour, day of the month, month and day of the week."
+                      type: string
+                    duration:
+                      default: ""
+                      description: How long it stays open, such as 3h.
+                      type: string
+                    timeZone:
+                      description: An IANA name, such as Europe/London. The default is UTC.
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -115,6 +136,29 @@ spec:
                   - status
                   - type
                   type: object
+                type: array
+              holds:
+                description: What holds the cluster now, or one of its Works.
+                items:
+                  description: One reason why a cluster does not change.
+                  properties:
+                    author:
+                      type: string
+                    endTime:
+                      description: When a freeze ends or the next window opens.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: Freeze, Pin or Window.
+                      type: string
+                    message:
+                      type: string
+                  required:
+                  - author
+                  - kind
+                  - message
+                  type: object
+                nullable: true
                 type: array
               importSecret:
                 description: The Secret with the import command, until the cluster has joined.

@@ -65,6 +65,10 @@ spec:
                 description: The Work's clusters by state.
                 nullable: true
                 properties:
+                  degraded:
+                    default: 0
+                    format: int64
+                    type: integer
                   deleting:
                     format: int64
                     type: integer
@@ -75,6 +79,11 @@ spec:
                     format: int64
                     type: integer
                   healthy:
+                    format: int64
+                    type: integer
+                  held:
+                    default: 0
+                    description: How many a hold keeps a change from.
                     format: int64
                     type: integer
                   pending:
@@ -135,6 +144,29 @@ spec:
               digest:
                 nullable: true
                 type: string
+              holds:
+                description: The freezes of the whole Work, and what holds some of the clusters that a change waits for.
+                items:
+                  description: One reason why a cluster does not change.
+                  properties:
+                    author:
+                      type: string
+                    endTime:
+                      description: When a freeze ends or the next window opens.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: Freeze, Pin or Window.
+                      type: string
+                    message:
+                      type: string
+                  required:
+                  - author
+                  - kind
+                  - message
+                  type: object
+                nullable: true
+                type: array
               observedGeneration:
                 format: int64
                 nullable: true
@@ -167,7 +199,7 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: Deleting, Failed, Pending, Progressing, Unknown or Healthy, for the spec that the broker last accepted.
+                description: Deleting, Failed, Degraded, Pending, Progressing, Unknown or Healthy, for the spec that the broker last accepted.
                 nullable: true
                 type: string
             type: object

@@ -49,6 +49,11 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
     credential["token"] = "token".into();
     let mut share = change("eu-1");
     (share["guestWorkspace"], share["serviceAccount"]) = (json!("elsewhere"), json!("shop/guest"));
+    let thaw = json!({"workspace": "default", "scope": {"all": true}, "validateOnly": true});
+    let mut freeze = thaw.clone();
+    freeze["reason"] = "an incident".into();
+    let pin =
+        json!({"workspace": "default", "cluster": "eu-1", "work": "app", "validateOnly": true});
     let rows: Vec<(_, &[Caller], _)> = vec![
         (
             "AgentService/Register",
@@ -83,6 +88,7 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
             EDITORS,
             json!({"works": [work]}),
         ),
+        ("PreviewService/DiffRevisions", VIEWERS, get("app")),
         ("BrokerService/GetInfo", USERS, json!({})),
         (
             "BrokerService/RotateCa",
@@ -124,6 +130,15 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
         ("SourceService/SyncSource", EDITORS, change("fleet")),
         ("SourceService/SuspendSource", EDITORS, change("fleet")),
         ("SourceService/ResumeSource", EDITORS, change("fleet")),
+        ("HoldService/SetFreeze", EDITORS, freeze),
+        ("HoldService/Thaw", EDITORS, thaw),
+        ("HoldService/ListFreezes", VIEWERS, list()),
+        ("HoldService/PinCluster", EDITORS, pin.clone()),
+        ("HoldService/UnpinCluster", EDITORS, pin),
+        ("NotifierService/AddNotifier", ADMINS, change("chat")),
+        ("NotifierService/ListNotifiers", EDITORS, list()),
+        ("NotifierService/TestNotifier", ADMINS, change("chat")),
+        ("NotifierService/DeleteNotifier", ADMINS, change("chat")),
         ("EventService/ListEvents", VIEWERS, list()),
         ("EventService/WatchEvents", VIEWERS, list()),
         ("TokenService/CreateJoinToken", ADMINS, create(json!({}))),
@@ -144,6 +159,11 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
             EDITORS,
             json!({"works": [work], "validateOnly": true}),
         ),
+        (
+            "WorkService/PatchWork",
+            EDITORS,
+            json!({"work": work, "updateMask": "spec.suspend", "validateOnly": true}),
+        ),
         ("WorkService/DeleteWork", EDITORS, change("app")),
         ("WorkService/GetWork", VIEWERS, get("app")),
         ("WorkService/ListWorks", VIEWERS, list()),
@@ -154,6 +174,8 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
             VIEWERS,
             json!({"workspace": "default", "work": "app"}),
         ),
+        ("WorkService/WatchAssignments", VIEWERS, list()),
+        ("WorkService/ListImages", VIEWERS, list()),
         ("WorkService/ListRevisions", VIEWERS, get("app")),
         ("WorkService/PauseRollout", EDITORS, change("app")),
         ("WorkService/ResumeRollout", EDITORS, change("app")),

@@ -59,6 +59,7 @@ async fn a_withdrawn_transfer_holds_up_no_deletion_is_never_applied_and_can_star
     let forget = v1::ConfigureClusterRequest {
         name: "eu-1".into(),
         remove_vars: vec!["till".into()],
+        confirm: true,
         ..Default::default()
     };
     fleet.client.clusters().configure_cluster(forget).await?;

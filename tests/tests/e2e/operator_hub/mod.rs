@@ -1,6 +1,7 @@
 //! `towline-operator hub`, always with only the rights that its chart gives it.
 
 mod clusters;
+mod holds;
 mod slips;
 mod works;
 

@@ -36,7 +36,7 @@ async fn vars_and_secrets_are_set_and_removed_and_a_secret_is_never_shown() -> R
         "{shown}"
     );
     estate
-        .run("cluster set a --var town- --secret-file pin-")
+        .run("cluster set a --var town- --secret-file pin- --yes")
         .await?;
     let cluster = estate.cli("get cluster a -o json")?.json().await?;
     assert_eq!(

@@ -67,7 +67,7 @@ async fn an_edit_reaches_every_cluster_with_no_new_revision() -> Result<()> {
     }
     assert_eq!(fleet.client.work_status("shop").await?.revision, 1);
 
-    set(&fleet, &["--var", "domain-", "--dry-run"]).await?;
+    set(&fleet, &["--var", "domain-", "--dry-run", "--yes"]).await?;
     has_words(
         &fleet.cli(&["workspace", "get"])?.ok().await?,
         &["Vars: domain=example.org"],
@@ -145,7 +145,7 @@ async fn a_workspaces_secret_is_delivered_and_shows_nowhere() -> Result<()> {
         );
     }
 
-    set(&fleet, &["--secret-file", "key-"]).await?;
+    set(&fleet, &["--secret-file", "key-", "--yes"]).await?;
     let failed = fleet
         .client
         .wait_for_assignment("shop", "eu-1", "Failed", None)

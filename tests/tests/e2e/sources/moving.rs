@@ -162,7 +162,7 @@ async fn a_pipeline_does_not_prune_a_work_that_a_source_has_asked_for() -> Resul
 }
 
 #[tokio::test]
-async fn a_move_keeps_the_objects_of_a_silent_member_and_ends_an_undo() -> Result<()> {
+async fn a_move_keeps_the_objects_of_a_silent_member_and_an_undo() -> Result<()> {
     let fleet = Fleet::with(Broker::start_with(may_fetch()).await?, Options::new()).await?;
     let broker = &fleet.broker;
     let repository = GitRepository::new().await?;
@@ -194,7 +194,43 @@ async fn a_move_keeps_the_objects_of_a_silent_member_and_ends_an_undo() -> Resul
     synced_to(broker, &repository.commit("Give it away").await?).await?;
     assert_eq!(sync_team(broker).await?, Some(0));
     fleet.agent().restart()?;
-    assert_eq!(uid_once_it_has("2").await?, first_uid);
+    assert_eq!(uid_once_it_has("1").await?, first_uid);
+    assert_eq!(identity(broker, "shop").await?.1, "source/team");
+    assert_eq!(revisions(broker).await?, "shop:3 stays:1 z:1");
+
+    write("team/shop.yaml", "shop", "3")?;
+    repository.commit("Mend the prices").await?;
+    assert_eq!(sync_team(broker).await?, Some(0));
+    assert_eq!(uid_once_it_has("3").await?, first_uid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_source_that_is_made_again_keeps_an_undo_but_not_an_apply_by_hand() -> Result<()> {
+    let Followed {
+        broker,
+        repository,
+        server,
+        ..
+    } = &Followed::start().await?;
+    for name in ["a", "b", "c"] {
+        write_work(repository, name, "2")?;
+    }
+    let commit = repository.commit("Raise the prices").await?;
+    synced_to(broker, &commit).await?;
+    let undo = async |name: &str| {
+        let undo = broker.cli(&["rollout", "undo", name, "--to-revision=1"])?;
+        undo.ok().await
+    };
+    undo("a").await?;
+    broker.cli(&["delete", "source", SOURCE])?.ok().await?;
+    undo("b").await?;
+    let by_hand = broker.cli(&["apply", "-f", "-"])?;
+    by_hand.stdin(document("default", "c", "9")).ok().await?;
+
+    follow(broker, &["--git", &server.url()]).await?;
+    assert_eq!(synced_to(broker, &commit).await?.works, 3);
+    assert_eq!(revisions(broker).await?, "a:3 b:3 c:4");
     Ok(())
 }
 

@@ -19,6 +19,7 @@ pub(crate) async fn set_secret(fleet: &Fleet, cluster: &str, value: Option<&str>
             .map(|value| ("key".into(), value.to_string()))
             .collect(),
         remove_secrets: value.is_none().then(|| "key".into()).into_iter().collect(),
+        confirm: value.is_none(),
         ..Default::default()
     };
     Ok(fleet

@@ -1,5 +1,7 @@
 //! `ClusterService`.
 
+mod edits;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
@@ -12,6 +14,7 @@ use towline_common::model::{
 };
 use towline_proto::v1::{self, cluster_service_server::ClusterService};
 
+use self::edits::TargetFields;
 use super::{
     paging,
     request::{Reply, authenticated, authenticated_for_status, expected_versions, optional, reply},
@@ -26,11 +29,10 @@ use crate::{
     fleet::{
         Fleet, Subject, Tx,
         auth::approval::{approve_cluster, deny_cluster},
-        brake::checks::Confirmed,
         cluster::{
-            apply::{ClusterDraft, apply_clusters, label_cluster},
+            apply::{ClusterDraft, apply_clusters, label_clusters},
             remove::{Workloads, delete_cluster},
-            settings::{configure_cluster, read_settings, taint_cluster},
+            settings::{configure_clusters, read_settings, taint_clusters},
             sharing::{accept_share, share_cluster, unshare_cluster},
         },
         model::error::DecisionError,
@@ -60,26 +62,6 @@ impl ClusterApi {
             decide(tx, &key)?;
             Ok(cluster_summary(&sessions, tx, &key))
         });
-        Ok(written.await?)
-    }
-
-    /// The same, for an edit of what its charts are rendered from.
-    async fn edit_cluster(
-        &self,
-        intent: Intent,
-        key: Key,
-        confirmed: Confirmed,
-        decide: impl FnOnce(&mut Tx, &Key) -> Result<(), DecisionError> + Clone + Send + 'static,
-    ) -> Result<Option<v1::Cluster>, Status> {
-        let sessions = self.sessions.clone();
-        let workspace = key.workspace.clone();
-        let decide = move |tx: &mut Tx| {
-            decide(tx, &key)?;
-            Ok(cluster_summary(&sessions, tx, &key))
-        };
-        let written = self
-            .forecaster
-            .write_in([&workspace], intent, confirmed, decide);
         Ok(written.await?)
     }
 }
@@ -185,24 +167,23 @@ impl ClusterService for ClusterApi {
         request: Request<v1::LabelClusterRequest>,
     ) -> Reply<v1::LabelClusterResponse> {
         let (caller, request) = authenticated(&self.state, request)?;
-        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
-        let changed = self.edit_cluster(
-            caller.intent(request.validate_only),
-            key,
-            request.confirm.into(),
-            move |tx, key| {
-                let edit = ClusterDraft {
-                    key: key.clone(),
-                    labels: request.set,
-                    settings: None,
-                    expected_version: request.expected_version,
-                };
-                label_cluster(tx, edit, &request.remove, request.confirm.into())
-            },
-        );
+        let fields = TargetFields {
+            workspace: &request.workspace,
+            name: &request.name,
+            label_selector: &request.label_selector,
+            expected_version: &request.expected_version,
+        };
+        let target = self.target(&caller, &fields)?;
+        let intent = caller.intent(request.validate_only);
+        let confirmed = request.confirm.into();
+        let decide = self.decision(&target, |tx, keys| label_clusters(tx, keys, request));
+        let written = self
+            .forecaster
+            .write_in([target.workspace()], intent, confirmed, decide);
+        let edited = written.await?;
         reply(v1::LabelClusterResponse {
-            cluster: changed.await?,
-            edited: None,
+            cluster: edited.named,
+            edited: edited.selected,
         })
     }
 
@@ -211,16 +192,23 @@ impl ClusterService for ClusterApi {
         request: Request<v1::ConfigureClusterRequest>,
     ) -> Reply<v1::ConfigureClusterResponse> {
         let (caller, request) = authenticated(&self.state, request)?;
-        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
-        let changed = self.edit_cluster(
-            caller.intent(request.validate_only),
-            key,
-            request.confirm.into(),
-            |tx, key| configure_cluster(tx, key, request),
-        );
+        let fields = TargetFields {
+            workspace: &request.workspace,
+            name: &request.name,
+            label_selector: &request.label_selector,
+            expected_version: &request.expected_version,
+        };
+        let target = self.target(&caller, &fields)?;
+        let intent = caller.intent(request.validate_only);
+        let confirmed = request.confirm.into();
+        let decide = self.decision(&target, |tx, keys| configure_clusters(tx, keys, request));
+        let written = self
+            .forecaster
+            .write_in([target.workspace()], intent, confirmed, decide);
+        let edited = written.await?;
         reply(v1::ConfigureClusterResponse {
-            cluster: changed.await?,
-            edited: None,
+            cluster: edited.named,
+            edited: edited.selected,
         })
     }
 
@@ -229,13 +217,19 @@ impl ClusterService for ClusterApi {
         request: Request<v1::TaintClusterRequest>,
     ) -> Reply<v1::TaintClusterResponse> {
         let (caller, request) = authenticated(&self.state, request)?;
-        let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
-        let changed = self.change_cluster(caller.intent(request.validate_only), key, |tx, key| {
-            taint_cluster(tx, key, request)
-        });
+        let fields = TargetFields {
+            workspace: &request.workspace,
+            name: &request.name,
+            label_selector: &request.label_selector,
+            expected_version: &request.expected_version,
+        };
+        let target = self.target(&caller, &fields)?;
+        let intent = caller.intent(request.validate_only);
+        let decide = self.decision(&target, |tx, keys| taint_clusters(tx, keys, request));
+        let edited = self.state.write(intent, decide).await?;
         reply(v1::TaintClusterResponse {
-            cluster: changed.await?,
-            edited: None,
+            cluster: edited.named,
+            edited: edited.selected,
         })
     }
 
