@@ -210,6 +210,7 @@ impl Executor {
             identity: self.context.membership.identity.clone(),
         };
         complete_tombstone(&mut desired, registry.works.get(&key));
+        doubt_repeat(&mut desired, registry.works.get(&key));
         let desired = Arc::new(desired);
         let Some(entry) = registry.works.get_mut(&key) else {
             self.unsaved.mark(&key);
@@ -263,6 +264,20 @@ fn held_work(directive: &Directive) -> HeldWork {
         sequence: directive.sequence,
         digest,
         revision: directive.revision,
+    }
+}
+
+/// The broker takes a change for begun once the agent reports on it. The agent may know that it has
+/// written nothing, and the terms on which the change first came then stand.
+fn doubt_repeat(desired: &mut Desired, entry: Option<&WorkEntry>) {
+    let Some(entry) = entry else { return };
+    let earlier = &entry.desired;
+    let is_unbegun = entry.progress.before.is_some() || !entry.progress.has_content_of(earlier);
+    let is_same_change =
+        !earlier.directive.repeats && earlier.directive.digest == desired.directive.digest;
+    if desired.directive.repeats && is_same_change && is_unbegun {
+        desired.directive.repeats = false;
+        desired.start_by = earlier.start_by;
     }
 }
 

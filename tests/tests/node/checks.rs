@@ -11,7 +11,8 @@ const PROMETHEUS_IMAGE: &str = "localhost/prometheus:1";
 fn shop(namespace: &str, errors: u32) -> Value {
     let script = format!(
         "cd /tmp; httpd -p 8080; total=0; while :; do \
-         echo errors_total $total >next; mv next metrics.txt; total=$((total + {errors})); sleep 1; done"
+         echo errors_total $total >next; mv next metrics.txt; \
+         total=$((total + {errors})); sleep 1; done"
     );
     let mut shop = running(namespace, "shop", &script);
     shop["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] =

@@ -7,7 +7,9 @@ use tokio::time::sleep;
 use towline_proto::v1::{Dependency, Directive, FreezeOrder, WorkSpec};
 
 use crate::{
-    executor::testing::{TestAgent, config_map, config_map_path, directive, pack, spec_of, until},
+    executor::testing::{
+        SAVES, TestAgent, config_map, config_map_path, directive, pack, spec_of, until,
+    },
     freezes::tests::{ending_in, order},
     work::BatchKind,
 };
@@ -133,6 +135,7 @@ async fn a_change_that_could_not_write_in_its_window_is_taken_back_also_after_a_
         let spec = || spec_of(&[config_map("b", "2")]);
         send_with(&agent, ("web", 2), spec(), within(30));
         agent.reported("web", 2, "ApiUnavailable").await;
+        send_with(&agent, ("web", 2), spec(), |it| it.repeats = true);
         if restarts {
             agent = TestAgent::resume(agent.stop().await).await.unwrap();
             let executor = agent.running.executor();
@@ -149,6 +152,36 @@ async fn a_change_that_could_not_write_in_its_window_is_taken_back_also_after_a_
         agent.reported("web", 3, "Healthy").await;
         assert_eq!(value(&agent, "a"), Value::Null);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_whose_beginning_a_crash_has_lost_goes_on() {
+    let agent = TestAgent::start().await;
+    agent.apply("web", 1, &[config_map("a", "1")]).await;
+    agent.server.fail(WRITES);
+    agent.send("web", 2, &[config_map("a", "2"), config_map("b", "2")]);
+    rest().await;
+    agent.server.recover();
+    agent.server.fail(SAVES);
+    agent.server.fail(&format!("{WRITES}configmaps/b"));
+    until("the first write", || value(&agent, "a") == "2").await;
+    let server = agent.stop().await;
+    server.recover();
+
+    let agent = TestAgent::resume(server).await.unwrap();
+    freeze(&agent, order("team", "", false));
+    agent.reported("web", 2, "Healthy").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_freeze_does_not_hide_a_failure() {
+    let agent = TestAgent::start().await;
+    agent.apply("first", 1, &[config_map("a", "1")]).await;
+    agent.send("second", 2, &[config_map("a", "2")]);
+    agent.reported("second", 2, "Conflict").await;
+    freeze(&agent, order("team", "", true));
+    rest().await;
+    agent.reported("second", 2, "Conflict").await;
 }
 
 #[tokio::test(start_paused = true)]

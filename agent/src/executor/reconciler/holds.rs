@@ -6,7 +6,7 @@ use super::{Reconciler, queue::Response};
 use crate::executor::{
     client::actions::ActionResult,
     decide::{
-        pass::{Pass, status::StatusOverride},
+        pass::{Pass, status::StatusOverride, summary::ObjectReport},
         state::work::WorkState,
     },
 };
@@ -22,16 +22,20 @@ impl Reconciler {
         if is_waiting && let Some(start_by) = self.desired.start_by {
             pass.requeue(start_by.at);
         }
-        // A request in flight may yet turn out to have begun the change.
-        let is_idle = self.requests.running.is_empty() && !self.is_asking_helm();
-        if is_idle
-            && self.holds.takes_back(&self.desired, progress)
+        if self.can_take_back()
             && let Some(before) = progress.before.clone()
         {
             self.state = WorkState::new(before, &self.desired);
             self.begin_revision();
         }
         self.is_stopped = self.holds.stops_writes(&self.desired, &self.state.progress);
+    }
+
+    /// A request in flight may yet turn out to have begun the change.
+    fn can_take_back(&self) -> bool {
+        self.holds.takes_back(&self.desired, &self.state.progress)
+            && self.requests.running.is_empty()
+            && !self.is_asking_helm()
     }
 
     /// The status of the latest directive, if a hold keeps it back.
@@ -51,14 +55,15 @@ impl Reconciler {
     /// For after the decisions of a pass. `is_done` says that nothing is left to write or remove.
     pub(super) fn note_beginning(&mut self, is_held: bool, is_done: bool, pass: &mut Pass) {
         let progress = &self.state.progress;
-        if !is_held && progress.before.is_none() {
-            return;
-        }
-        let has_begun = self.finds_change_begun();
-        pass.requeue_now |= is_held && has_begun;
-        if is_done || has_begun && progress.has_content_of(&self.desired) {
+        let active = progress.active.as_ref();
+        let is_written = || active.is_some_and(|it| self.state.has_written(it.sequence));
+        // A revision that has failed has had its turn, and a hold must not hide that.
+        let is_failure = |it: &ObjectReport| it.finding.state == ObjectState::Failed;
+        let has_failed = || !is_held && pass.reports.iter().any(is_failure);
+        if progress.before.is_some() && (is_done || is_written() || has_failed()) {
             self.state.note_begun();
         }
+        pass.requeue_now |= is_held && (self.finds_change_begun() || self.can_take_back());
     }
 
     /// For an answer to a request of the active revision.
@@ -68,10 +73,8 @@ impl Reconciler {
             Response::Apply(_, Ok(result)) => {
                 matches!(result, ActionResult::Stored(_) | ActionResult::HookDeleted)
             }
-            // A manifest that the cluster rejects has had its turn, and a hold must not hide that.
-            Response::Apply(_, Err(problem)) => problem.state == ObjectState::Failed,
             Response::Remove(_, result) => result.is_ok(),
-            Response::Unsent(_) => false,
+            Response::Apply(_, Err(_)) | Response::Unsent(_) => false,
         };
         if has_begun {
             self.state.note_begun();

@@ -1,7 +1,7 @@
 //! Decides what a freeze or a closed window keeps the agent from doing for one Work.
 //!
-//! A change has begun once something has been written for it. A revision becomes the active one
-//! before that, so a hold that comes in between takes it back.
+//! A change has begun once something has been written for it, or it has failed. A revision becomes
+//! the active one before that, so a hold that comes in between takes it back.
 
 use std::sync::Arc;
 
