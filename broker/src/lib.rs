@@ -7,6 +7,7 @@
 //! - `server` accepts connections, and checks each request's credential.
 //! - `sources` follows repositories and artifacts, and takes their webhooks.
 //! - `api` holds the request handlers. Its header says how to add an RPC.
+//! - `notifications` sends events to notifiers.
 //! - `tasks` runs what no request prompts.
 //! - `content` makes a cluster's content, with helm where there is a chart.
 //! - `agents` keeps what passes between broker and agents.
@@ -31,6 +32,7 @@ mod diff;
 mod fleet;
 mod hints;
 mod metrics;
+mod notifications;
 mod options;
 mod pki;
 mod render;

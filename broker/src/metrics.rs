@@ -14,6 +14,8 @@ use towline_common::{
 
 pub(crate) const SOURCE_APPLIED: &str = "Applied";
 pub(crate) const SOURCE_UNCHANGED: &str = "Unchanged";
+const DELIVERED: &str = "delivered";
+const FAILED: &str = "failed";
 
 #[derive(Clone)]
 pub(crate) struct Metrics {
@@ -25,6 +27,8 @@ pub(crate) struct Metrics {
     bundles_sent: Counter,
     refusals: CounterBy,
     source_fetches: CounterBy,
+    notifications: CounterBy,
+    notification_events_lost: Counter,
 }
 
 impl Metrics {
@@ -58,6 +62,11 @@ impl Metrics {
                 "Connections and requests that a guard refused",
             ),
             source_fetches: counter_by("source_fetches", "Polls and syncs of Sources, by outcome"),
+            notifications: counter_by("notifications", "Tries to send a notification, by outcome"),
+            notification_events_lost: counter(
+                "notification_events_lost",
+                "Events that left the log before a notifier was sent them",
+            ),
         };
         // A series that starts at zero shows its first increase.
         let failures = SourceFailure::ALL.iter().map(|reason| reason.as_str());
@@ -67,6 +76,9 @@ impl Metrics {
                     .source_fetches
                     .get_or_create(&[("outcome", outcome)]),
             );
+        }
+        for outcome in [DELIVERED, FAILED] {
+            drop(metrics.notifications.get_or_create(&[("outcome", outcome)]));
         }
         metrics
     }
@@ -102,6 +114,17 @@ impl Metrics {
         self.source_fetches
             .get_or_create(&[("outcome", outcome)])
             .inc();
+    }
+
+    pub(crate) fn notification_tried(&self, was_accepted: bool) {
+        let outcome = if was_accepted { DELIVERED } else { FAILED };
+        self.notifications
+            .get_or_create(&[("outcome", outcome)])
+            .inc();
+    }
+
+    pub(crate) fn notification_events_lost(&self, events: u64) {
+        self.notification_events_lost.inc_by(events);
     }
 
     pub(crate) fn refused(&self, guard: &'static str) {

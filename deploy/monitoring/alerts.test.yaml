@@ -81,6 +81,58 @@ tests:
       exp_annotations:
         summary: "2 Works have failed on a1. Run `towline status --cluster NAME`."
 
+- name: A Degraded Work and a failing notifier fire only if they last, and once for two brokers
+  interval: 1m
+  input_series:
+  - {series: 'towline_works{job="towline-broker",instance="b1",state="Degraded"}', values: 2x3 0x10 2x15}
+  - {series: 'towline_works{job="towline-broker",instance="b2",state="Degraded"}', values: 2x3 0x10 2x15}
+  - {series: 'towline_notifiers{job="towline-broker",instance="b1",state="Failing"}', values: 3x5 0x8 3x15}
+  - {series: 'towline_notifiers{job="towline-broker",instance="b2",state="Failing"}', values: 3x5 0x8 3x15}
+  - {series: 'towline_notifiers{job="towline-broker",instance="b1",state="Untried"}', values: 5x30}
+  alert_rule_test:
+  - {eval_time: 3m, alertname: TowlineWorksDegraded, exp_alerts: []}
+  - {eval_time: 5m, alertname: TowlineNotifiersFailing, exp_alerts: []}
+  - eval_time: 30m
+    alertname: TowlineWorksDegraded
+    exp_alerts:
+    - exp_labels: {job: towline-broker, severity: critical}
+      exp_annotations:
+        summary: "2 Works were Healthy, and no longer are. Run `towline status`."
+  - eval_time: 30m
+    alertname: TowlineNotifiersFailing
+    exp_alerts:
+    - exp_labels: {job: towline-broker, severity: warning}
+      exp_annotations:
+        summary: "3 notifiers cannot deliver. Run `towline notifier list`."
+
+- name: A freeze with no end fires after a day, until it is thawed
+  interval: 1m
+  input_series:
+  - {series: 'towline_open_freeze_age_seconds{job="towline-broker",instance="b1"}', values: 85800+60x20 0x10}
+  alert_rule_test:
+  - {eval_time: 10m, alertname: TowlineFreezeLeftOn, exp_alerts: []}
+  - eval_time: 11m
+    alertname: TowlineFreezeLeftOn
+    exp_alerts:
+    - exp_labels: {job: towline-broker, severity: warning}
+      exp_annotations:
+        summary: "A freeze with no end has been on for over a day. Run `towline get freezes`."
+  - {eval_time: 21m, alertname: TowlineFreezeLeftOn, exp_alerts: []}
+
+- name: Clusters that wait all day for their windows, under a freeze that will end, fire nothing
+  interval: 1m
+  input_series:
+  - {series: 'up{job="towline-broker",instance="b1"}', values: 1x1440}
+  - {series: 'towline_clusters{job="towline-broker",instance="b1",state="Ready"}', values: 300x1440}
+  - {series: 'towline_assignments{job="towline-broker",instance="b1",state="Pending"}', values: 300x1440}
+  - {series: 'towline_assignments_held{job="towline-broker",instance="b1"}', values: 300x1440}
+  - {series: 'towline_works{job="towline-broker",instance="b1",state="Progressing"}', values: 1x1440}
+  - {series: 'towline_rollouts{job="towline-broker",instance="b1",state="Progressing"}', values: 1x1440}
+  - {series: 'towline_freezes{job="towline-broker",instance="b1"}', values: 1x1440}
+  - {series: 'towline_open_freeze_age_seconds{job="towline-broker",instance="b1"}', values: 0x1440}
+  promql_expr_test:
+  - {expr: ALERTS, eval_time: 24h, exp_samples: []}
+
 - name: A certificate with ten days left is fine, and one with four is not
   interval: 1m
   input_series:

@@ -24,6 +24,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $value }} assignments have failed. Run `towline status`."
+  - alert: TowlineWorksDegraded
+    expr: max by (job) (towline_works{state="Degraded"}) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $value }} Works were Healthy, and no longer are. Run `towline status`."
   - alert: TowlineAssignmentsDiverged
     expr: max by (job) (towline_assignments{state="Diverged"}) > 0
     for: 5m
@@ -42,6 +48,17 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $value }} Sources have failed. Run `towline get sources`."
+  - alert: TowlineFreezeLeftOn
+    expr: max by (job) (towline_open_freeze_age_seconds) > 86400
+    labels: {severity: warning}
+    annotations:
+      summary: "A freeze with no end has been on for over a day. Run `towline get freezes`."
+  - alert: TowlineNotifiersFailing
+    expr: max by (job) (towline_notifiers{state="Failing"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} notifiers cannot deliver. Run `towline notifier list`."
   - alert: TowlineCertificateNotRenewed
     # With the default lifetime of 30 days, an agent renews when 10 are left.
     expr: min by (job) (towline_first_certificate_expiry_timestamp_seconds) - time() < 5 * 86400

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct FetchOptions {
-    /// Loopback or link-local places that charts and Sources may be fetched from: a host name or an
+    /// Loopback or link-local places that charts, Sources and notifiers may name: a host name or an
     /// IP address, with or without :PORT, or a CIDR range
     #[arg(
         long,

@@ -55,6 +55,7 @@ pub use net::{
     pki::{Authority, Identity},
     port::Port,
     proxies::Proxy,
+    receiver::{Answer, Post, Receiver},
     relay::{Direction, Relay, RelayedConnection},
 };
 pub use poll::{WAIT_TIMEOUT, consistently, eventually, secs, within};

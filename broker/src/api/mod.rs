@@ -30,6 +30,7 @@ pub(crate) mod events;
 pub(crate) mod exports;
 pub(crate) mod folder;
 pub(crate) mod holds;
+pub(crate) mod notifiers;
 mod paging;
 pub(crate) mod peer;
 pub(crate) mod preview;

@@ -11,6 +11,7 @@ use towline_proto::v1::{
     broker_service_server::BrokerServiceServer, cluster_service_server::ClusterServiceServer,
     credential_service_server::CredentialServiceServer, event_service_server::EventServiceServer,
     export_service_server::ExportServiceServer, hold_service_server::HoldServiceServer,
+    notifier_service_server::NotifierServiceServer,
     peer_errand_service_server::PeerErrandServiceServer,
     peer_export_service_server::PeerExportServiceServer,
     peer_tunnel_service_server::PeerTunnelServiceServer,
@@ -28,6 +29,7 @@ use super::{
     events::EventApi,
     exports::ExportApi,
     holds::HoldApi,
+    notifiers::NotifierApi,
     peer::{PeerExportApi, PeerQueryApi, PeerTunnelApi},
     preview::PreviewApi,
     recovery::RecoveryApi,
@@ -56,6 +58,7 @@ pub(crate) struct Services {
     pub(crate) events: EventApi,
     pub(crate) exports: ExportApi,
     pub(crate) holds: HoldApi,
+    pub(crate) notifiers: NotifierApi,
     pub(crate) peer_exports: PeerExportApi,
     pub(crate) peer_queries: PeerQueryApi,
     pub(crate) peer_tunnels: PeerTunnelApi,
@@ -94,6 +97,7 @@ impl Routing {
             .add_service(EventServiceServer::new(services.events))
             .add_service(ExportServiceServer::new(services.exports))
             .add_service(HoldServiceServer::new(services.holds))
+            .add_service(NotifierServiceServer::new(services.notifiers))
             .add_service(PeerErrandServiceServer::new(services.peer_queries))
             .add_service(PeerExportServiceServer::new(services.peer_exports))
             .add_service(PeerTunnelServiceServer::new(services.peer_tunnels))

@@ -19,6 +19,7 @@ use crate::{
         Changes, Fleet,
         session::brokers::{start_alone, start_among_others},
     },
+    notifications::send_notifications,
     options::Options,
     pki::FallbackCa,
     self_manage, server,
@@ -171,5 +172,6 @@ async fn run_tasks(parts: &Parts, monitor: &Monitor) -> Infallible {
         never = parts.exports.withdraw_when_due(state) => never,
         never = follower.run() => never,
         never = follow_sources(parts.syncer()) => never,
+        never = send_notifications(parts.dispatch()) => never,
     }
 }

@@ -28,6 +28,7 @@ use crate::{
         events::EventApi,
         exports::ExportApi,
         holds::HoldApi,
+        notifiers::NotifierApi,
         peer::{PeerExportApi, PeerQueryApi, PeerTunnelApi},
         preview::PreviewApi,
         proxy::{Audit, Proxy},
@@ -43,6 +44,7 @@ use crate::{
     content::{ContentMaker, Forecaster},
     data_dir::DataDir,
     metrics::Metrics,
+    notifications::{Courier, Dispatch},
     options::Options,
     pki::{CertificateFiles, FallbackCa, Serving},
     server::{Authenticator, Dispatcher, Server},
@@ -202,6 +204,22 @@ impl Parts {
         }
     }
 
+    fn courier(&self) -> Courier {
+        Courier {
+            fetcher: self.fetcher.clone(),
+            metrics: self.metrics.clone(),
+        }
+    }
+
+    pub(super) fn dispatch(&self) -> Dispatch {
+        Dispatch {
+            state: self.state.clone(),
+            store: self.store.clone(),
+            lease: self.lease.clone(),
+            courier: self.courier(),
+        }
+    }
+
     fn services(&self, options: &Options, addresses: &Addresses) -> Services {
         let applier = self.applier();
         Services {
@@ -236,6 +254,10 @@ impl Parts {
             exports: ExportApi {
                 state: self.state.clone(),
                 exports: self.exports.clone(),
+            },
+            notifiers: NotifierApi {
+                state: self.state.clone(),
+                courier: self.courier(),
             },
             peer_exports: PeerExportApi {
                 exports: self.exports.clone(),
@@ -272,6 +294,7 @@ impl Parts {
                 advertised: addresses.advertised.clone(),
             },
             works: WorkApi {
+                queries: self.queries.clone(),
                 state: self.state.clone(),
                 sessions: self.sessions.clone(),
                 bundles: self.bundles.clone(),

@@ -11,6 +11,7 @@ use towline_common::model::{
 use crate::{
     fleet::{
         Fleet,
+        records::NotifierState,
         rollout::snapshot::RolloutSnapshot,
         status::{cluster::cluster_condition, rollout::rollout_condition, work::work_condition},
     },
@@ -65,6 +66,8 @@ impl Collector for FleetCollector {
         encode_clusters(encoder, &fleet)?;
         encode_works(encoder, &fleet)?;
         encode_assignments(encoder, &fleet)?;
+        encode_holds(encoder, &fleet, Time::now())?;
+        encode_notifiers(encoder, &fleet)?;
         let sources = fleet.sources.values().map(|source| source.state());
         by_state(encoder, "Sources", SourceState::ALL, sources.collect())?;
 
@@ -117,4 +120,30 @@ fn encode_assignments(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt
         AssignmentState::ALL,
         states.collect(),
     )
+}
+
+fn encode_holds(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet, now: Time) -> fmt::Result {
+    let counts = fleet.works.keys().map(|key| fleet.state_counts(key));
+    let held = counts.map(|counts| i64::from(counts.held)).sum();
+    let help = "Assignments from which a window, a freeze or a pin keeps a change.";
+    gauge(encoder, "towline_assignments_held", help, held)?;
+
+    let freezes = fleet.freezes.len() as i64;
+    gauge(encoder, "towline_freezes", "Freezes in force.", freezes)?;
+
+    // One that ends by itself has not been forgotten.
+    let open = fleet.freezes.values().filter(|it| it.ends.is_none());
+    let oldest = open.map(|freeze| now.since(freeze.created)).max();
+    let seconds = oldest.unwrap_or_default().as_secs() as i64;
+    let help = "The age of the oldest freeze that lasts until it is thawed.";
+    gauge(encoder, "towline_open_freeze_age_seconds", help, seconds)
+}
+
+fn encode_notifiers(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
+    let statuses = || fleet.notifiers.values().map(|notifier| &notifier.status);
+    let states = statuses().map(|status| status.state()).collect();
+    by_state(encoder, "Notifiers", NotifierState::ALL, states)?;
+    let backlog = statuses().map(|status| status.backlog as i64).sum();
+    let help = "Events that wait to be sent to notifiers.";
+    gauge(encoder, "towline_notification_backlog", help, backlog)
 }

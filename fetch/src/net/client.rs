@@ -73,6 +73,29 @@ impl Client {
         Box::pin(self.follow(request, credentials)).await
     }
 
+    /// Gives the first answer, also if that is a redirect. An error does not hold the URL.
+    pub(crate) async fn send_once(
+        &self,
+        request: Request,
+        credentials: &Credentials,
+    ) -> Result<Response, HttpProblem> {
+        let credential = credentials.for_url(&request.url);
+        let hop = Hop {
+            url: &request.url,
+            authorization: credential.and_then(|found| found.bearer().or_else(|| found.basic())),
+            ca: credential.map_or("", |found| &found.ca),
+            deadline: Instant::now() + REQUEST_TIMEOUT,
+        };
+        Box::pin(self.exchange(&request, &hop)).await
+    }
+
+    /// Asks the guard about the URL's host, and opens no connection.
+    pub(crate) async fn check_address(&self, url: &Url) -> Result<(), DialError> {
+        let host = url.host_str().unwrap_or_default();
+        let port = url.port_or_known_default().unwrap_or_default();
+        dial::permitted(&self.guard, host, port).await.map(drop)
+    }
+
     async fn follow(
         &self,
         request: Request,

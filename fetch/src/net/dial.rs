@@ -43,8 +43,12 @@ impl DialError {
     }
 }
 
-/// The name is resolved once, so the addresses that are checked are those that are dialled.
-pub(super) async fn direct(guard: &Guard, host: &str, port: u16) -> Result<TcpStream, DialError> {
+/// The host's addresses that the guard passes. It is an error if that refuses them all.
+pub(super) async fn permitted(
+    guard: &Guard,
+    host: &str,
+    port: u16,
+) -> Result<Vec<SocketAddr>, DialError> {
     let mut passed = Vec::new();
     let mut refusal = None;
     for address in resolve(host, port).await? {
@@ -56,6 +60,12 @@ pub(super) async fn direct(guard: &Guard, host: &str, port: u16) -> Result<TcpSt
     if let Some(refusal) = refusal.filter(|_| passed.is_empty()) {
         return Err(refusal.into());
     }
+    Ok(passed)
+}
+
+/// The name is resolved once, so the addresses that are checked are those that are dialled.
+pub(super) async fn direct(guard: &Guard, host: &str, port: u16) -> Result<TcpStream, DialError> {
+    let passed = permitted(guard, host, port).await?;
     // The connector races IPv6 against IPv4. It is given a name that only this resolver answers.
     let resolver =
         service_fn(move |_: Name| ready(Ok::<_, Infallible>(passed.clone().into_iter())));

@@ -5,4 +5,5 @@ pub(crate) mod collector;
 pub(crate) mod pki;
 pub(crate) mod port;
 pub(crate) mod proxies;
+pub(crate) mod receiver;
 pub(crate) mod relay;

@@ -159,6 +159,31 @@ async fn metrics_follow_delivery_failure_drift_and_a_cut_link() -> Result<()> {
     .map(drop)
 }
 
+#[tokio::test]
+async fn metrics_follow_a_freeze_and_what_it_holds() -> Result<()> {
+    let fleet = Fleet::one().await?;
+    let broker = &fleet.broker.telemetry;
+    let zero = |value| value == 0.0;
+    let one = |value| value == 1.0;
+    let age = "towline_open_freeze_age_seconds";
+    fleet.deliver_one("settings").await?;
+    let freeze = ["freeze", "--all", "--reason", "an incident"];
+    fleet.cli(&freeze)?.ok().await?;
+    let changed = config_map(&fleet.namespace, "settings", "2");
+    fleet.apply("settings", &[changed]).await?;
+    sees(broker, "towline_assignments_held", &[], one).await?;
+    sees(broker, age, &[], |seconds| seconds >= 2.0).await?;
+
+    fleet.cli(&freeze)?.args(["--for", "1h"]).ok().await?;
+    sees(broker, "towline_freezes", &[], one).await?;
+    sees(broker, age, &[], zero).await?;
+    fleet.cli(&["thaw", "--all"])?.ok().await?;
+    sees(broker, "towline_freezes", &[], zero).await?;
+    sees(broker, "towline_assignments_held", &[], zero).await?;
+    sees(broker, "towline_works", &[("state", "Degraded")], zero).await?;
+    Ok(())
+}
+
 fn operator(mode: &str, kubeconfig: &str) -> Result<(Process, Telemetry)> {
     let port = Port::reserve()?;
     let flags = [

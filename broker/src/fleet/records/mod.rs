@@ -43,7 +43,7 @@ pub(crate) use holds::{
 pub(crate) use inventory::{Fingerprint, Fingerprints, Inventory, ObjectSet};
 pub(crate) use keys::{AssignmentKey, Key};
 pub(crate) use meta::{Meta, new_uid};
-pub(crate) use notifiers::Notifier;
+pub(crate) use notifiers::{Notifier, NotifierFormat, NotifierSpec, NotifierState, NotifierStatus};
 pub(crate) use removal::{MarkedObject, RemovalSpec};
 pub(crate) use revisions::{ContentSummary, Dependency, RequiredVariables, Revision, Template};
 pub(crate) use rollouts::{LAST_STAGE, Phase, Rollout, RolloutProgress, Step};
