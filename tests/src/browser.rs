@@ -26,6 +26,9 @@ const FLAGS: &[&str] = &[
     "--remote-debugging-port=0",
 ];
 
+/// The width and the height of the tab at its start.
+pub const SCREEN: (u32, u32) = (1280, 760);
+
 /// It is killed when dropped. Elements are named by CSS selectors.
 pub struct Browser {
     devtools: Mutex<DevTools>,
@@ -118,10 +121,7 @@ impl Browser {
         };
         browser.call("Runtime.enable", json!({})).await?;
         browser.call("Log.enable", json!({})).await?;
-        let screen = json!({"width": 1280, "height": 760, "deviceScaleFactor": 1, "mobile": false});
-        browser
-            .call("Emulation.setDeviceMetricsOverride", screen)
-            .await?;
+        browser.resize(SCREEN).await?;
         Ok(browser)
     }
 
@@ -131,6 +131,14 @@ impl Browser {
             .await
             .call(Some(&self.session), method, params)
             .await
+    }
+
+    pub async fn resize(&self, (width, height): (u32, u32)) -> Result<()> {
+        let screen =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", screen)
+            .await
+            .map(drop)
     }
 
     pub async fn open(&self, url: &str) -> Result<()> {

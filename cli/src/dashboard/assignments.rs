@@ -1,5 +1,5 @@
-//! Assignments have no watch, but their Work's fires with each change. So a Work's are listed, and
-//! kept until then.
+//! A watch of assignments would hold those of every Work. A Work's own watch fires with each change
+//! to them, so they are listed when a page asks, and kept until then.
 
 use std::{
     collections::HashMap,

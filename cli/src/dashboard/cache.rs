@@ -1,4 +1,4 @@
-//! The workspace's clusters, Works and Sources, kept current, and whether they can be believed.
+//! The workspace's resources, kept current, and whether they can be believed.
 
 use std::{
     collections::BTreeMap,
@@ -7,10 +7,12 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::Notify;
 use tonic::{Code, Status};
 use towline_common::runtime::backoff::Backoff;
 use towline_proto::v1;
 
+use super::polled::{self, Polled};
 use crate::{
     client::Client,
     document::Resource,
@@ -35,6 +37,8 @@ pub(super) struct Cache {
     pub(super) clusters: Table<v1::Cluster>,
     pub(super) works: Table<v1::Work>,
     pub(super) sources: Table<v1::Source>,
+    pub(super) freezes: Vec<v1::Freeze>,
+    pub(super) failing_notifiers: Vec<v1::Notifier>,
     /// Set from a failure until all tables are current again.
     problem: Option<Error>,
 }
@@ -73,6 +77,15 @@ impl Cache {
     }
 
     /// The version stays if nothing differs, so that no page reloads.
+    fn replace_polled(&mut self, polled: Polled) {
+        if self.freezes != polled.freezes || self.failing_notifiers != polled.failing_notifiers {
+            self.version += 1;
+            self.freezes = polled.freezes;
+            self.failing_notifiers = polled.failing_notifiers;
+        }
+        self.replace_sources(polled.sources);
+    }
+
     pub(super) fn replace_sources(&mut self, sources: Vec<v1::Source>) {
         if !self.sources.is_current || !self.sources.iter().eq(&sources) {
             self.version += 1;
@@ -104,11 +117,19 @@ impl Cache {
 
 /// The cache, as the watches write it and the page's calls read it.
 #[derive(Default)]
-pub(super) struct SharedCache(Mutex<Cache>);
+pub(super) struct SharedCache {
+    cache: Mutex<Cache>,
+    poll_wanted: Notify,
+}
 
 impl SharedCache {
     pub(super) fn lock(&self) -> MutexGuard<'_, Cache> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For after a change to what has no watch.
+    pub(super) fn poll_now(&self) {
+        self.poll_wanted.notify_one();
     }
 
     /// What was cached is no longer the caller's to read once the broker has refused the
@@ -124,10 +145,10 @@ impl SharedCache {
 
     /// A watch hides its reconnections, so a probe beside it notices an outage. Each outage ends
     /// with a new list.
-    pub(super) async fn keep_current(&self, client: &Client) -> Infallible {
+    pub(super) async fn keep_current(&self, client: &Client, role: &str) -> Infallible {
         let mut failures = 0;
         loop {
-            let Err(error) = self.watch_until_failure(client).await;
+            let Err(error) = self.watch_until_failure(client, role).await;
             let is_final = error.is(Code::Unauthenticated);
             failures = self.record_failure(error, failures);
             if is_final {
@@ -154,26 +175,24 @@ impl SharedCache {
         }
     }
 
-    async fn watch_until_failure(&self, client: &Client) -> Result<Infallible> {
+    async fn watch_until_failure(&self, client: &Client, role: &str) -> Result<Infallible> {
         probe(client).await?;
         tokio::select! {
             ended = self.watch(client, |cache| &mut cache.clusters) => ended,
             ended = self.watch(client, |cache| &mut cache.works) => ended,
-            ended = self.poll_sources(client) => ended,
+            ended = self.keep_polling(client, role) => ended,
             ended = keep_probing(client) => ended,
         }
     }
 
-    /// Sources have no watch.
-    async fn poll_sources(&self, client: &Client) -> Result<Infallible> {
+    async fn keep_polling(&self, client: &Client, role: &str) -> Result<Infallible> {
         loop {
-            let sources = match client.sources("").await {
-                // A broker from before Sources has none.
-                Err(error) if error.is(Code::Unimplemented) => Vec::new(),
-                listed => listed?,
-            };
-            self.lock().replace_sources(sources);
-            tokio::time::sleep(PROBE_INTERVAL).await;
+            let polled = polled::poll(client, role).await?;
+            self.lock().replace_polled(polled);
+            tokio::select! {
+                () = tokio::time::sleep(PROBE_INTERVAL) => {}
+                () = self.poll_wanted.notified() => {}
+            }
         }
     }
 

@@ -1,196 +1,96 @@
-//! What changed between two revisions of a Work, object by object. No Secret's value is in it,
-//! whatever the role.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! What differs between two revisions of a Work, as the broker tells it, cut to what a page can
+//! show. The broker hides Secrets' values from every role.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_common::model::manifest::{
-    Differ, ObjectId,
-    secret::{self, REDACTED},
-};
-use towline_proto::v1::Match;
+use towline_common::model::{manifest::ObjectId, text::clip};
+use towline_proto::v1;
 
-use super::backend::Backend;
 use crate::{
-    document,
+    client::{Client, LONG_CALL_TIMEOUT},
     error::{Error, Result},
 };
 
 /// The title of all in a revision that is not a manifest.
 const SETTINGS: &str = "Settings of the Work";
-const REDACTED_AND_CHANGED: &str = "<redacted by towline: changed>";
 /// A revision may hold 64 MiB, which no browser should be given to lay out.
 const MAX_LINES: usize = 5000;
-const MAX_LINE_CHARS: usize = 2000;
+const MAX_LINE_BYTES: usize = 2000;
 
 #[derive(Deserialize)]
 pub(super) struct RevisionRange {
     name: String,
-    /// None compares with nothing.
-    from: Option<u32>,
+    /// Without it, the comparison is with nothing.
+    #[serde(default)]
+    from: u32,
     to: u32,
 }
 
-/// The manifests and the settings of a revision, by the title that the page shows.
-type Parts = BTreeMap<String, Value>;
-
-pub(super) async fn changes(backend: &Backend, range: &RevisionRange) -> Result<Value> {
-    let RevisionRange { name, from, to } = range;
-    let old = match from {
-        Some(from) => spec_at(backend, name, *from).await?,
-        None => Value::Null,
-    };
-    let new = spec_at(backend, name, *to).await?;
-    // Off the thread that answers the other pages and the broker's pings.
-    tokio::task::spawn_blocking(|| compare(&parts(old), &parts(new)))
-        .await
-        .map_err(Error::failed)
+#[derive(Default)]
+struct Comparison {
+    parts: Vec<Value>,
+    /// With the parts that there was no room for.
+    total: usize,
+    lines: usize,
 }
 
-async fn spec_at(backend: &Backend, name: &str, revision: u32) -> Result<Value> {
-    let work = backend.client.revision(name, revision).await?;
-    let mut document = document::write(&work)?;
-    Ok(document["spec"].take())
-}
-
-fn parts(spec: Value) -> Parts {
-    let Value::Object(mut settings) = spec else {
-        return Parts::new();
-    };
-    let manifests = match settings.remove("manifests") {
-        Some(Value::Array(manifests)) => manifests,
-        _ => Vec::new(),
-    };
-    settings.retain(|field, _| !["placement", "rollout", "suspend"].contains(&field.as_str()));
-    let namespace = settings
-        .get("defaultNamespace")
-        .and_then(Value::as_str)
-        .unwrap_or_default();
-    let mut parts = Parts::new();
-    for manifest in manifests {
-        let Ok(id) = ObjectId::of(&manifest, namespace) else {
-            continue;
-        };
-        let mut title = id.to_string();
-        // Kinds of two groups can share a name.
-        if parts.contains_key(&title) {
-            title = format!(
-                "{title} ({})",
-                manifest["apiVersion"].as_str().unwrap_or_default()
-            );
+impl Comparison {
+    fn add(&mut self, title: &str, change: &str, diff: &str) {
+        self.total += 1;
+        let room = MAX_LINES.saturating_sub(self.lines);
+        // The title takes a line too.
+        self.lines += 1 + diff.lines().count();
+        if room > 0 {
+            let lines = diff.lines().take(room - 1);
+            let lines: Vec<_> = lines.map(|line| clip(line, MAX_LINE_BYTES)).collect();
+            let part = json!({"title": title, "change": change, "lines": lines});
+            self.parts.push(part);
         }
-        parts.insert(title, manifest);
     }
-    if !settings.is_empty() {
-        parts.insert(SETTINGS.to_owned(), Value::Object(settings));
-    }
-    parts
-}
 
-fn compare(old: &Parts, new: &Parts) -> Value {
-    let titles: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let changed: Vec<_> = titles
-        .into_iter()
-        .filter(|title| old.get(*title) != new.get(*title))
-        .collect();
-    let mut shown = Vec::new();
-    let mut lines_left = MAX_LINES;
-    let mut differ = Differ::default();
-    for title in &changed {
-        if lines_left == 0 {
-            break;
-        }
-        let before = old.get(*title);
-        let after = new.get(*title);
-        let side =
-            |part: Option<&Value>, earlier| part.map_or(Value::Null, |part| redact(part, earlier));
-        let unified = differ.unified(&side(before, None), &side(after, before));
-        let lines: Vec<_> = unified
-            .lines()
-            .take(lines_left)
-            .map(|line| towline_common::model::text::clip(line, MAX_LINE_CHARS))
-            .collect();
-        lines_left -= lines.len();
-        let change = match (before, after) {
-            (None, _) => "added",
-            (_, None) => "removed",
+    fn add_object(&mut self, object: v1::ObjectDiff) {
+        let change = match object.action.as_str() {
+            "Create" => "added",
+            "Prune" => "removed",
             _ => "changed",
         };
-        shown.push(json!({"title": title, "change": change, "lines": lines}));
+        let id = ObjectId {
+            group: object.group,
+            kind: object.kind,
+            name: object.name,
+            namespace: object.namespace,
+        };
+        self.add(&id.to_string(), change, &object.diff);
     }
-    json!({"total": changed.len(), "parts": shown, "isCut": lines_left == 0})
-}
 
-/// Hides what may be secret, and marks what of that differs from the `earlier` revision.
-fn redact(part: &Value, earlier: Option<&Value>) -> Value {
-    let mut shown = part.clone();
-    if part.get("kind").is_some() {
-        secret::redact(&mut shown);
-    } else {
-        redact_settings(&mut shown);
-    }
-    if let Some(earlier) = earlier {
-        mark_changed(&mut shown, part, earlier);
-    }
-    shown
-}
-
-fn redact_settings(settings: &mut Value) {
-    for pointer in ["/from/helm/values", "/from/helm/archive"] {
-        if let Some(part) = settings.pointer_mut(pointer) {
-            redact_values(part);
-        }
-    }
-    if let Some(Value::Array(overrides)) = settings.get_mut("overrides") {
-        overrides.iter_mut().for_each(redact_override);
+    fn into_page(self) -> Value {
+        json!({"total": self.total, "parts": self.parts, "isCut": self.lines > MAX_LINES})
     }
 }
 
-/// A chart may put any of its values into a Secret, so only keys and switches are shown.
-fn redact_values(values: &mut Value) {
-    match values {
-        Value::Object(fields) => fields.values_mut().for_each(redact_values),
-        Value::Array(items) => items.iter_mut().for_each(redact_values),
-        Value::String(_) | Value::Number(_) => *values = REDACTED.into(),
-        Value::Bool(_) | Value::Null => {}
-    }
-}
-
-fn redact_override(entry: &mut Value) {
-    if let Some(values) = entry.get_mut("values") {
-        redact_values(values);
-    }
-    let matcher = Match {
-        kind: entry["match"]["kind"].as_str().unwrap_or_default().into(),
-        ..Match::default()
+pub(super) async fn changes(client: &Client, range: RevisionRange) -> Result<Value> {
+    let request = v1::DiffRevisionsRequest {
+        workspace: client.workspace(),
+        name: range.name,
+        from: range.from,
+        to: range.to,
     };
-    if secret::may_reach_secret(&matcher) {
-        for field in ["mergePatch", "jsonPatch", "strategicMergePatch"] {
-            if let Some(patch) = entry.get_mut(field) {
-                *patch = REDACTED.into();
-            }
+    let mut stream = client
+        .call_with_timeout(LONG_CALL_TIMEOUT, async |api| {
+            api.previews().diff_revisions(request).await
+        })
+        .await?;
+    let mut comparison = Comparison::default();
+    while let Some(message) = stream.message().await.map_err(Error::Broker)? {
+        if !message.settings.is_empty() {
+            let change = if range.from == 0 { "added" } else { "changed" };
+            comparison.add(SETTINGS, change, &message.settings);
+        }
+        for object in message.objects {
+            comparison.add_object(object);
         }
     }
-}
-
-fn mark_changed(shown: &mut Value, real: &Value, earlier: &Value) {
-    match shown {
-        Value::Object(fields) => {
-            for (key, value) in fields.iter_mut() {
-                mark_changed(value, &real[key], &earlier[key]);
-            }
-        }
-        Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                mark_changed(item, &real[index], &earlier[index]);
-            }
-        }
-        Value::String(text) if text == REDACTED && !earlier.is_null() && real != earlier => {
-            *text = REDACTED_AND_CHANGED.into();
-        }
-        _ => {}
-    }
+    Ok(comparison.into_page())
 }
 
 #[cfg(test)]
@@ -198,27 +98,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_chart_shows_which_values_changed_and_none_of_them() {
-        let spec = |version: &str, password: &str| {
-            let values = json!({"auth": {"password": password, "pin": 4711}, "metrics": true});
-            let helm = json!({"version": version, "values": values, "archive": "hidden-tar"});
-            let overrides = json!([
-                {"values": {"keys": ["hidden-key"]}},
-                {"match": {"kind": "Secret"}, "strategicMergePatch": {"data": "hidden-patch"}},
-            ]);
-            parts(json!({"from": {"helm": helm}, "overrides": overrides}))
+    fn a_comparison_says_that_it_is_cut_only_when_a_line_is_missing() {
+        let full = || {
+            let mut comparison = Comparison::default();
+            comparison.add("first", "added", &"+line\n".repeat(MAX_LINES - 1));
+            comparison
         };
-        let old = spec("1.0.0", "hidden-old");
-        let first = compare(&Parts::new(), &old).to_string();
-        let second = compare(&old, &spec("1.1.0", "hidden-new")).to_string();
-        for shown in [&first, &second] {
-            assert!(
-                !shown.contains("hidden-") && !shown.contains("4711"),
-                "{shown}"
-            );
-        }
-        assert!(first.contains("metrics: true"), "{first}");
-        assert!(second.contains("1.1.0"), "{second}");
-        assert_eq!(second.matches(REDACTED_AND_CHANGED).count(), 1, "{second}");
+        assert_eq!(full().into_page()["isCut"], false);
+
+        let mut longer = full();
+        longer.add("second", "added", "+line\n");
+        let page = longer.into_page();
+        assert_eq!(page["isCut"], true);
+        assert_eq!(page["total"], 2);
+        assert_eq!(page["parts"].as_array().unwrap().len(), 1);
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use towline_common::model::{
     names::Labels,
     selector,
-    states::{AWAITING_APPROVAL, AssignmentState, ClusterState},
+    states::{AWAITING_APPROVAL, AssignmentState, ClusterState, WorkState},
 };
 use towline_proto::v1;
 
@@ -59,10 +59,10 @@ has_state!(
     Cluster: NotReady, Unknown, Pending, Removing, Ready;
     |cluster| awaits_approval(cluster) || is_down_or_diverged(cluster)
 );
-has_state!(Work: Failed, Progressing, Pending, Unknown, Deleting, Healthy; |_| false);
+has_state!(Work: Failed, Degraded, Progressing, Pending, Unknown, Deleting, Healthy; |_| false);
 has_state!(Source: Failed, Pending, Suspended, Synced; |_| false);
 has_state!(
-    Assignment: Failed, Diverged, Progressing, Unknown, Deleting, Pending, Healthy;
+    Assignment: Failed, Degraded, Diverged, Progressing, Unknown, Deleting, Pending, Healthy;
     |_| false
 );
 
@@ -90,10 +90,17 @@ pub(super) fn is_down_or_diverged(cluster: &v1::Cluster) -> bool {
             .is_some_and(|status| status.reason == "Diverged")
 }
 
-pub(super) fn has_failed(assignment: &v1::Assignment) -> bool {
+pub(super) fn has_broken_clusters(work: &v1::Work) -> bool {
+    matches!(
+        work.state().parse(),
+        Ok(WorkState::Failed | WorkState::Degraded)
+    )
+}
+
+pub(super) fn is_broken(assignment: &v1::Assignment) -> bool {
     matches!(
         assignment.state().parse(),
-        Ok(AssignmentState::Failed | AssignmentState::Diverged)
+        Ok(AssignmentState::Failed | AssignmentState::Degraded | AssignmentState::Diverged)
     )
 }
 

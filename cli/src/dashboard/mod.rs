@@ -10,11 +10,16 @@ mod assets;
 mod assignments;
 mod backend;
 mod cache;
+mod causes;
 mod changes;
+mod checks;
+mod grid;
 mod guard;
+mod holds;
 mod listing;
 mod overview;
 mod pages;
+mod polled;
 mod response;
 mod routes;
 mod server;
@@ -67,7 +72,7 @@ impl Dashboard {
         ));
         let router = routes::router(backend.clone(), guard);
         tokio::select! {
-            never = backend.cache.keep_current(&backend.client) => match never {},
+            never = backend.cache.keep_current(&backend.client, role) => match never {},
             never = server::serve(listener, router) => match never {},
         }
     }

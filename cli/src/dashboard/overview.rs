@@ -1,7 +1,5 @@
 //! The first page: counts, and what needs a person.
 
-use std::collections::BTreeMap;
-
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use towline_common::model::states::{RolloutState, SourceState, WorkState};
@@ -11,8 +9,9 @@ use super::{
     assignments::Scope,
     backend::Backend,
     cache::Cache,
+    causes::causes,
     listing::{
-        HasState, awaits_approval, cluster_of, count_by_state, has_failed, is_down_or_diverged,
+        HasState, awaits_approval, count_by_state, has_broken_clusters, is_down_or_diverged,
     },
 };
 use crate::{
@@ -22,19 +21,25 @@ use crate::{
 
 /// Of each sort. The lists have the rest.
 const SHOWN: usize = 6;
-const CAUSES_SHOWN: usize = 3;
+const FREEZES_IN_BANNER: usize = 2;
 
-fn rollout_state(work: &v1::Work) -> Option<RolloutState> {
-    work.status.as_ref()?.rollout.as_ref()?.state.parse().ok()
+fn waits_for_a_person(rollout: &v1::RolloutStatus) -> bool {
+    let is_stopped = matches!(
+        rollout.state.parse(),
+        Ok(RolloutState::AwaitingApproval | RolloutState::Paused)
+    );
+    is_stopped || rollout.needs_attention
 }
 
-/// Lower is more urgent; `None` needs nobody.
+/// Lower is more urgent; `None` needs nobody, as when a Work only waits for a window.
 fn urgency(work: &v1::Work) -> Option<u8> {
-    match (work.state().parse().ok()?, rollout_state(work)) {
-        (WorkState::Deleting, _) => None,
-        (WorkState::Failed, _) => Some(0),
-        (_, Some(RolloutState::AwaitingApproval | RolloutState::Paused)) => Some(1),
-        (WorkState::Pending, _) => Some(2),
+    let rollout = work.status.as_ref()?.rollout.as_ref();
+    match work.state().parse().ok()? {
+        WorkState::Deleting => None,
+        WorkState::Failed => Some(0),
+        WorkState::Degraded => Some(1),
+        _ if rollout.is_some_and(waits_for_a_person) => Some(2),
+        WorkState::Pending => Some(3),
         _ => None,
     }
 }
@@ -48,6 +53,7 @@ fn failed_sources(cache: &Cache) -> impl Iterator<Item = &v1::Source> {
 fn attention_count(cache: &Cache) -> usize {
     cache.works.iter().filter_map(urgency).count()
         + failed_sources(cache).count()
+        + cache.failing_notifiers.len()
         + cache
             .clusters
             .iter()
@@ -65,45 +71,13 @@ fn first_few<'a, R: Resource + 'a>(rows: impl IntoIterator<Item = &'a R>) -> Res
     Ok(json!({"total": rows.len(), "rows": shown}))
 }
 
-/// The assignments that fail for one reason, and the first of them as an example.
-struct Cause<'a> {
-    clusters: usize,
-    cluster: &'a str,
-    message: &'a str,
+/// The first `limit`, and how many there are.
+pub(super) fn freezes(all: &[v1::Freeze], limit: usize) -> Result<Value> {
+    let rows = document::write_each(&all[..all.len().min(limit)])?;
+    Ok(json!({"total": all.len(), "rows": rows}))
 }
 
-/// One example of each reason for failing, the commonest first.
-fn causes(assignments: &[v1::Assignment]) -> Vec<Value> {
-    let mut by_reason = BTreeMap::new();
-    for assignment in assignments
-        .iter()
-        .filter(|assignment| has_failed(assignment))
-    {
-        let Some(status) = &assignment.status else {
-            continue;
-        };
-        let cause = by_reason.entry(&status.reason).or_insert(Cause {
-            clusters: 0,
-            cluster: cluster_of(assignment),
-            message: &status.message,
-        });
-        cause.clusters += 1;
-    }
-    let mut causes: Vec<_> = by_reason.into_iter().collect();
-    causes.sort_by_key(|(_, cause)| std::cmp::Reverse(cause.clusters));
-    let mut shown = Vec::new();
-    for (reason, cause) in causes.into_iter().take(CAUSES_SHOWN) {
-        shown.push(json!({
-            "reason": reason,
-            "clusters": cause.clusters,
-            "cluster": cause.cluster,
-            "message": cause.message,
-        }));
-    }
-    shown
-}
-
-/// The page, and the names of the failed Works on it.
+/// The page, and the names of the failed and degraded Works on it.
 fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
     let clusters = &cache.clusters;
     let works = &cache.works;
@@ -115,7 +89,7 @@ fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
     let failed = urgent
         .iter()
         .take(SHOWN)
-        .filter(|work| work.state().parse() == Ok(WorkState::Failed));
+        .filter(|work| has_broken_clusters(work));
     let failed = failed.map(|work| work.name().to_owned()).collect();
     let is_moving = |work: &&v1::Work| {
         urgency(work).is_none()
@@ -142,17 +116,21 @@ fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
             "clusters": count_by_state(clusters.iter()),
             "works": count_by_state(works.iter()),
             "assignments": {
-                "Pending": sum(|counts| counts.pending),
-                "Progressing": sum(|counts| counts.progressing),
-                "Healthy": sum(|counts| counts.healthy),
-                "Failed": sum(|counts| counts.failed),
-                "Diverged": sum(|counts| counts.diverged),
-                "Deleting": sum(|counts| counts.deleting),
-                "Unknown": sum(|counts| counts.unknown),
+                "pending": sum(|counts| counts.pending),
+                "progressing": sum(|counts| counts.progressing),
+                "healthy": sum(|counts| counts.healthy),
+                "healthyBefore": sum(|counts| counts.healthy_before),
+                "held": sum(|counts| counts.held),
+                "failed": sum(|counts| counts.failed),
+                "degraded": sum(|counts| counts.degraded),
+                "diverged": sum(|counts| counts.diverged),
+                "deleting": sum(|counts| counts.deleting),
+                "unknown": sum(|counts| counts.unknown),
             },
         },
         "urgent": first_few(urgent)?,
         "sources": first_few(failed_sources(cache))?,
+        "notifiers": document::write_each(&cache.failing_notifiers)?,
         "applicants": first_few(clusters.iter().filter(|cluster| awaits_approval(cluster)))?,
         "down": first_few(down)?,
         "moving": first_few(works.iter().filter(is_moving))?,
@@ -161,17 +139,20 @@ fn summarise(cache: &Cache) -> Result<(Value, Vec<String>)> {
 }
 
 /// All that a page asks for while nothing changes.
-pub(super) fn pulse(backend: &Backend) -> Value {
+pub(super) fn pulse(backend: &Backend) -> Result<Value> {
+    let may_read = backend.cache.check_not_refused().is_ok();
     let cache = backend.cache.lock();
-    json!({
+    let readable = if may_read { &cache.freezes[..] } else { &[] };
+    Ok(json!({
         "version": cache.version,
         "link": cache.connection_state(),
         "problem": cache.problem(),
         "attention": attention_count(&cache),
+        "freezes": freezes(readable, FREEZES_IN_BANNER)?,
         "workspace": backend.workspace,
         "user": backend.caller.user,
         "role": backend.caller.role,
-    })
+    }))
 }
 
 pub(super) async fn overview(backend: &Backend) -> Result<Value> {

@@ -1,38 +1,24 @@
 //! What each page shows. Resources keep the shape that `towline get -o json` gives them.
 
-use std::collections::HashSet;
-
-use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
-use towline_common::model::{states::WorkState, text::quote};
+use towline_common::model::text::quote;
 use towline_proto::v1;
 
 use super::{
     assignments::Scope,
     backend::Backend,
     cache::Version,
-    listing::{HasState, ListQuery, cluster_of, has_failed, is_down, labels_of, work_of},
+    checks,
+    listing::{ListQuery, cluster_of, labels_of, work_of},
 };
 use crate::{
     document::{self, Resource},
     error::{Error, Result},
 };
 
-const MAX_CONCURRENT_CALLS: usize = 16;
 const EVENTS_SHOWN: u32 = 50;
-
-/// The grid's rows and columns.
-#[derive(Deserialize)]
-pub(super) struct GridQuery {
-    clusters: ListQuery,
-    works: ListQuery,
-    /// Keeps only the clusters that are down, or on which a chosen Work has failed.
-    #[serde(default)]
-    troubled: bool,
-    seen: Option<Version>,
-}
 
 /// One Work's assignments, filtered by their clusters; or one cluster's, filtered by their Works.
 #[derive(Deserialize)]
@@ -51,6 +37,12 @@ pub(super) struct SourceQuery {
     works: ListQuery,
 }
 
+#[derive(Deserialize)]
+pub(super) struct ChecksQuery {
+    work: String,
+    seen: Option<Version>,
+}
+
 /// Either name may be empty, for any.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -61,17 +53,6 @@ pub(super) struct WorkAndCluster {
 
 fn not_found(what: String) -> Error {
     Error::Broker(Status::not_found(what))
-}
-
-fn cell(assignment: &v1::Assignment) -> Option<Value> {
-    let spec = assignment.spec.as_ref()?;
-    let status = assignment.status.as_ref()?;
-    Some(json!({
-        "state": status.state,
-        "reason": status.reason,
-        "message": status.message,
-        "revision": spec.revision,
-    }))
 }
 
 pub(super) fn clusters(backend: &Backend, query: &ListQuery) -> Result<Value> {
@@ -113,97 +94,6 @@ pub(super) fn work(backend: &Backend, name: &str) -> Result<Value> {
     }
 }
 
-pub(super) async fn grid(backend: &Backend, query: &GridQuery) -> Result<Value> {
-    let works: Vec<_> = query
-        .works
-        .select(backend.cache.lock().works.iter())?
-        .into_iter()
-        .cloned()
-        .collect();
-    let failing = if query.troubled {
-        failing_clusters(backend, &works, query.seen).await?
-    } else {
-        HashSet::new()
-    };
-    let GridClusters {
-        total,
-        offset,
-        shown: clusters,
-    } = grid_clusters(backend, query, &failing)?;
-    let (first_column, columns) = query.works.window(&works);
-    let requests: Vec<_> = clusters
-        .iter()
-        .map(|cluster| grid_row(backend, cluster, columns))
-        .collect();
-    let rows: Vec<_> = stream::iter(requests)
-        .buffered(MAX_CONCURRENT_CALLS)
-        .try_collect()
-        .await?;
-    let columns = json!({
-        "total": works.len(),
-        "offset": first_column,
-        "rows": document::write_each(columns)?,
-    });
-    Ok(json!({"total": total, "offset": offset, "rows": rows, "works": columns}))
-}
-
-/// The grid's rows that are in sight, and where they are among all that pass the filters.
-struct GridClusters {
-    total: usize,
-    offset: usize,
-    shown: Vec<v1::Cluster>,
-}
-
-fn grid_clusters(
-    backend: &Backend,
-    query: &GridQuery,
-    failing: &HashSet<String>,
-) -> Result<GridClusters> {
-    let cache = backend.cache.lock();
-    let mut all = query.clusters.select(cache.clusters.iter())?;
-    if query.troubled {
-        all.retain(|cluster| is_down(cluster) || failing.contains(cluster.name()));
-    }
-    let (offset, shown) = query.clusters.window(&all);
-    Ok(GridClusters {
-        total: all.len(),
-        offset,
-        shown: shown.iter().copied().cloned().collect(),
-    })
-}
-
-/// The clusters on which one of these Works has failed.
-async fn failing_clusters(
-    backend: &Backend,
-    works: &[v1::Work],
-    seen: Option<Version>,
-) -> Result<HashSet<String>> {
-    let mut failing = HashSet::new();
-    for work in works {
-        if work.state().parse() != Ok(WorkState::Failed) {
-            continue;
-        }
-        let unhealthy = backend
-            .assignments_of(work.name(), Scope::Unhealthy, seen)
-            .await?;
-        let failed = unhealthy.iter().filter(|row| has_failed(row));
-        failing.extend(failed.map(|row| cluster_of(row).to_owned()));
-    }
-    Ok(failing)
-}
-
-async fn grid_row(backend: &Backend, cluster: &v1::Cluster, works: &[v1::Work]) -> Result<Value> {
-    let assignments = backend.assignments_on(cluster.name()).await?;
-    let find = |work: &v1::Work| {
-        assignments
-            .iter()
-            .find(|row| work_of(row) == work.name())
-            .and_then(cell)
-    };
-    let cells: Vec<_> = works.iter().map(find).collect();
-    Ok(json!({"name": cluster.name(), "state": cluster.state(), "cells": cells}))
-}
-
 pub(super) async fn assignment_rows(backend: &Backend, request: &AssignmentQuery) -> Result<Value> {
     let AssignmentQuery { of, query, seen } = request;
     let is_wanted = query.filter()?;
@@ -224,6 +114,11 @@ pub(super) async fn assignment_rows(backend: &Backend, request: &AssignmentQuery
         }
     });
     query.by_attention(rows.collect())
+}
+
+pub(super) async fn checks(backend: &Backend, query: &ChecksQuery) -> Result<Value> {
+    let assignments = backend.assignments_of(&query.work, Scope::All, query.seen);
+    Ok(checks::findings(&assignments.await?))
 }
 
 /// With its objects.
@@ -294,5 +189,6 @@ pub(super) async fn events(
         .client
         .call(async |api| api.events().list_events(request).await)
         .await?;
-    document::write_each(&page.events)
+    let rows = document::write_each(&page.events)?;
+    Ok(json!({"rows": rows, "hasMore": !page.next_page_token.is_empty()}))
 }

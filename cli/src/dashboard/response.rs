@@ -45,6 +45,7 @@ impl IntoResponse for Error {
             Self::Usage(_) => StatusCode::BAD_REQUEST,
             error if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             error if error.is(Code::NotFound) => StatusCode::NOT_FOUND,
+            error if error.is(Code::Aborted) => StatusCode::CONFLICT,
             error if error.is(Code::PermissionDenied) || error.is(Code::Unauthenticated) => {
                 StatusCode::FORBIDDEN
             }

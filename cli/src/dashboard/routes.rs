@@ -19,15 +19,18 @@ use super::{
     assets,
     backend::Backend,
     changes::{self, RevisionRange},
+    grid::{self, GridQuery},
     guard::{self, Guard},
+    holds::{self, HoldAction},
     listing::ListQuery,
     overview,
-    pages::{self, AssignmentQuery, GridQuery, SourceQuery, WorkAndCluster},
+    pages::{self, AssignmentQuery, ChecksQuery, SourceQuery, WorkAndCluster},
     response::Rejection,
 };
 use crate::error::{Error, Result};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
+const MAX_FREEZES_LISTED: usize = 300;
 
 type Shared = State<Arc<Backend>>;
 type Reply = Result<Json<Value>>;
@@ -48,11 +51,14 @@ pub(super) fn router(backend: Arc<Backend>, guard: Guard) -> Router {
         .route("/api/work", any(work))
         .route("/api/assignments", any(assignments))
         .route("/api/assignment", any(assignment))
+        .route("/api/checks", any(checks))
+        .route("/api/freezes", any(freezes))
         .route("/api/unchosen", any(unchosen))
         .route("/api/revisions", any(revisions))
         .route("/api/changes", any(changes))
         .route("/api/events", any(events))
         .route("/api/act", any(act))
+        .route("/api/hold", any(hold))
         .route("/api/", any(unknown_call))
         .route("/api/{*call}", any(unknown_call))
         .route_layer(from_fn_with_state(backend.clone(), require_credential))
@@ -125,8 +131,8 @@ async fn unknown_call() -> Error {
     Error::Usage("there is no such call".into())
 }
 
-async fn pulse(State(backend): Shared) -> Json<Value> {
-    Json(overview::pulse(&backend))
+async fn pulse(State(backend): Shared) -> Reply {
+    overview::pulse(&backend).map(Json)
 }
 
 async fn overview(State(backend): Shared) -> Reply {
@@ -150,7 +156,7 @@ async fn source(State(backend): Shared, Params(query): Params<SourceQuery>) -> R
 }
 
 async fn grid(State(backend): Shared, Params(query): Params<GridQuery>) -> Reply {
-    pages::grid(&backend, &query).await.map(Json)
+    grid::grid(&backend, &query).await.map(Json)
 }
 
 async fn cluster(State(backend): Shared, Params(named): Params<Named>) -> Reply {
@@ -169,6 +175,14 @@ async fn assignment(State(backend): Shared, Params(names): Params<WorkAndCluster
     pages::assignment(&backend, names).await.map(Json)
 }
 
+async fn checks(State(backend): Shared, Params(query): Params<ChecksQuery>) -> Reply {
+    pages::checks(&backend, &query).await.map(Json)
+}
+
+async fn freezes(State(backend): Shared) -> Reply {
+    overview::freezes(&backend.cache.lock().freezes, MAX_FREEZES_LISTED).map(Json)
+}
+
 async fn unchosen(State(backend): Shared, Params(named): Params<Named>) -> Reply {
     pages::unchosen(&backend, &named.name).await.map(Json)
 }
@@ -178,7 +192,7 @@ async fn revisions(State(backend): Shared, Params(named): Params<Named>) -> Repl
 }
 
 async fn changes(State(backend): Shared, Params(range): Params<RevisionRange>) -> Reply {
-    changes::changes(&backend, &range).await.map(Json)
+    changes::changes(&backend.client, range).await.map(Json)
 }
 
 async fn events(State(backend): Shared, Params(names): Params<WorkAndCluster>) -> Reply {
@@ -188,4 +202,10 @@ async fn events(State(backend): Shared, Params(names): Params<WorkAndCluster>) -
 async fn act(State(backend): Shared, Params(action): Params<Action>) -> Reply {
     actions::act(&backend, action).await?;
     Ok(Json(json!({})))
+}
+
+async fn hold(State(backend): Shared, Params(action): Params<HoldAction>) -> Reply {
+    let warnings = holds::act(&backend.client, action).await?;
+    backend.cache.poll_now();
+    Ok(Json(json!({"warnings": warnings})))
 }

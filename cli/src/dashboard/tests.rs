@@ -114,6 +114,9 @@ async fn a_call_is_a_post_of_known_name_and_shape() {
         ("POST /api/work", r#"{"name": "absent"}"#, 404),
         ("POST /api/sources", "{}", 200),
         ("POST /api/source", r#"{"name": "absent"}"#, 404),
+        ("POST /api/freezes", "", 200),
+        ("POST /api/hold", r#"{"verb": "pin", "revision": "0"}"#, 400),
+        ("POST /api/hold", r#"{"verb": "melt"}"#, 400),
         ("POST /api/works", "{", 400),
         ("POST /api/works", r#"{"limit": -1}"#, 400),
         ("POST /api/works/", "{}", 400),
@@ -147,7 +150,11 @@ async fn every_call_takes_at_most_64_kib() {
 async fn only_the_pulse_answers_once_the_credential_is_refused() {
     let fixture = Fixture::new();
     let refusal = Error::Broker(Status::unauthenticated("revoked"));
+    fixture.backend.cache.lock().freezes = vec![v1::Freeze::default()];
+    let freezes = || overview::pulse(&fixture.backend).unwrap()["freezes"]["total"].take();
+    assert_eq!(freezes(), 1);
     fixture.backend.cache.record_failure(refusal, 0);
+    assert_eq!(freezes(), 0);
     assert_eq!(fixture.send_with_key("POST /api/pulse", "").await, 200);
     for line in ["POST /api/works", "POST /api/overview", "POST /api/unknown"] {
         assert_eq!(fixture.send_with_key(line, "{}").await, 403, "{line}");

@@ -1,41 +1,12 @@
-// Buttons that change the fleet. Each asks first, and shows the broker's refusal in the same dialog.
+// Buttons that let clusters in, and steer rollouts.
 
-import { call } from './api.js';
-import { dialog, showDialog } from './dialog.js';
-import { h } from './dom.js';
 import { count, finding } from './format.js';
+import { offerButton } from './question.js';
 
-const ROLES = ['viewer', 'editor', 'admin'];
-
-function ask({ label, title, text, request, isGrave }, refusal, isBusy) {
-  const confirm = refusal?.needsConfirmation ?? false;
-  const again = (...outcome) => ask({ label, title, text, request, isGrave }, ...outcome);
-  const onclick = async () => {
-    if (isBusy) return;
-    again(refusal, true);
-    await call('act', { ...request, confirm }).then(() => dialog.close(), again);
-  };
-  showDialog(
-    title,
-    [h('p.sentence', null, text), refusal && h('p.notice.bad', { role: 'alert' }, refusal.message)],
-    h(
-      'button.primary',
-      { key: 'go', class: isGrave && 'grave', 'aria-disabled': isBusy && 'true', onclick },
-      confirm ? `${label} anyway` : label,
-    ),
-  );
-}
-
-/** Absent where the role does not allow it, and disabled while the page cannot be believed. */
-function button(pulse, role, { metadata }, { verb, details, isPrimary, ...question }) {
-  if (ROLES.indexOf(pulse.role) < ROLES.indexOf(role)) return null;
+/** The broker refuses the request if the resource is no longer at the version that is shown. */
+function button(pulse, role, { metadata }, { verb, details, ...offer }) {
   const request = { verb, name: metadata.name, version: metadata.resourceVersion, ...details };
-  const onclick = () => ask({ ...question, request });
-  return h(
-    'button',
-    { key: verb, class: isPrimary && 'primary', disabled: pulse.link !== 'live', onclick },
-    question.label,
-  );
+  return offerButton(pulse, role, `${offer.label} ${metadata.name}`, { ...offer, route: 'act', request });
 }
 
 export function clusterActions(pulse, cluster) {
@@ -75,6 +46,8 @@ export function releaseActions(pulse, work) {
   const stage = rollout.stages?.find(({ state }) => state !== 'Passed');
   const isShort = stage?.state === 'Progressing' && (rollout.heldBySilence || (!stage.waiting && !stage.inFlight));
   const isHeld = !rollout.paused && (['AwaitingApproval', 'Soaking'].includes(stage?.state) || isShort);
+  const hasChecks = work.spec?.rollout?.stages?.some((it) => it.name === stage?.name && it.checks);
+  const checks = hasChecks ? ', not even for its checks' : '';
   return [
     (rollout.paused || isHalted) &&
       button(pulse, 'editor', work, {
@@ -99,7 +72,7 @@ export function releaseActions(pulse, work) {
         text:
           stage.state === 'AwaitingApproval'
             ? `Stage ${stage.name} starts: revision ${revision} goes to ${count(stage.clusters, 'more cluster')}.`
-            : `Stage ${stage.name} waits no longer, and revision ${revision} moves on.`,
+            : `Stage ${stage.name} waits no longer${checks}, and revision ${revision} moves on.`,
       }),
   ];
 }

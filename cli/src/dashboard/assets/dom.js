@@ -5,6 +5,8 @@
 const DECEPTIVE = /[\u0000-\u0008\u000b-\u001f\u007f-\u009f\u202a-\u202e\u2066-\u2069]/g;
 const plain = (value) => String(value).replace(DECEPTIVE, '\ufffd');
 const described = new WeakMap();
+/** What a user can change in an element, and what each is when it is not given. */
+const EDITABLE = { value: '', checked: false };
 
 const isPresent = (value) => value !== undefined && value !== null && value !== false;
 const flatten = (children) => children.flat(Infinity).filter((child) => isPresent(child) && child !== '');
@@ -41,21 +43,23 @@ function update(node, item) {
   }
   const before = described.get(node)?.props ?? {};
   described.set(node, item);
-  for (const name of Object.keys({ ...before, ...item.props })) {
-    if (name === 'value' || before[name] !== item.props[name]) set(node, name, item.props[name]);
-  }
+  // A list must have its options before it can be given a value.
   render(node, item.children);
+  for (const name of Object.keys({ ...before, ...item.props })) {
+    if (name in EDITABLE || before[name] !== item.props[name]) set(node, name, item.props[name]);
+  }
 }
 
 function set(element, name, value) {
   if (name === 'key') return;
   if (name.startsWith('on')) element[name] = value ?? null;
   else if (name.startsWith('--')) element.style.setProperty(name, value ?? '');
-  else if (name === 'value') setUnlessTyping(element, value ?? '');
+  else if (name in EDITABLE) setEditable(element, name, value ?? EDITABLE[name]);
   else if (isPresent(value)) element.setAttribute(name, value === true ? '' : plain(value));
   else element.removeAttribute(name);
 }
 
-function setUnlessTyping(input, value) {
-  if (input !== document.activeElement) input.value = value;
+/** Setting even the same text would move the caret. */
+function setEditable(element, name, value) {
+  if (element[name] !== value) element[name] = value;
 }

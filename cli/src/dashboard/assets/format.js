@@ -8,8 +8,26 @@ export const nodes = ({ nodes } = {}) => nodes && `${nodes.ready ?? 0} / ${nodes
 /** "AwaitingApproval" as "Awaiting approval". */
 export const words = (name = '') => name.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 
-/** A status's message without its advice on which command to run, for where there is a button. */
-export const finding = ({ message = '' }) => message.split('; run `')[0];
+/** A status's message without its advice on which command to run, for where the page has the answer or a button. */
+export const finding = ({ message = '' }) => message.split(/; (?:run `|`towline status )/)[0];
+
+/** A message for a tooltip, which cannot show a command as code. */
+export const unquoted = (text = '') => text.replace(/`([^`]+)`/g, '“$1”');
+
+/** A check's value. JSON has those that are not finite as strings. */
+export const measure = (value) => String(Number(Number(value).toPrecision(6)));
+
+/** In the reader's time zone. */
+export function clock(time) {
+  const parts = { month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit', timeZoneName: 'short' };
+  return new Date(time).toLocaleString('en-GB', parts);
+}
+
+/** What a freeze covers. */
+export function scope({ cluster, labelSelector, work } = {}) {
+  const clusters = cluster ? `cluster ${cluster}` : labelSelector && `clusters with ${labelSelector}`;
+  return [work && `Work ${work}`, clusters].filter(Boolean).join(' on ') || 'every cluster';
+}
 
 /** The start of a commit's id or of a digest. */
 export const shortRevision = (revision = '') => revision.slice(0, revision.indexOf(':') + 13);
@@ -24,7 +42,8 @@ export function relative(time) {
     [60, 'min'],
   ].find(([size]) => span >= 2 * size) ?? [1, 's'];
   // Seconds go in tens, so that a page at rest looks it.
-  const text = `${size === 1 ? Math.floor(span / 10) * 10 : Math.floor(span / size)} ${unit}`;
+  const whole = seconds > 0 ? Math.floor : Math.round;
+  const text = `${size === 1 ? Math.floor(span / 10) * 10 : whole(span / size)} ${unit}`;
   return seconds > 0 ? `${text} ago` : `in ${text}`;
 }
 

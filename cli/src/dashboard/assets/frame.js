@@ -2,7 +2,7 @@
 
 import { h } from './dom.js';
 import { showKeys } from './keys.js';
-import { command, time } from './parts.js';
+import { command, prose, time } from './parts.js';
 import { href } from './route.js';
 
 const SECTIONS = [
@@ -44,7 +44,7 @@ export function topBar(pulse, route) {
         'span.who',
         null,
         h('b', { title: 'Workspace' }, pulse.workspace),
-        [...new Set([pulse.user, pulse.role])].join(' · '),
+        h('span', null, [...new Set([pulse.user, pulse.role])].join(' · ')),
       ),
     h('span.dot', { key: 'link', id: 'link', class: tone, role: 'status' }, state),
     h('button.icon.theme', {
@@ -61,18 +61,13 @@ export function linkNotice({ link, problem }, lastLive) {
   const since = lastLive && [' The page was last current ', time(lastLive), '.'];
   const notice = (title, ...text) =>
     h('p.notice', { key: link, class: LINKS[link][0] }, h('b', null, title), ' ', text);
+  const detail = problem && h('small', null, prose(problem));
   const start = command('towline dashboard');
   switch (link) {
     case 'unreachable':
-      return notice('The broker is out of reach.', 'Trying again.', since, h('small', null, problem));
+      return notice('The broker is out of reach.', 'Trying again.', since, detail);
     case 'refused':
-      return notice(
-        'The broker cannot be used.',
-        'Put the credential right and start ',
-        start,
-        ' again.',
-        h('small', null, problem),
-      );
+      return notice('The broker cannot be used.', 'Put the credential right and start ', start, ' again.', detail);
     case 'stopped':
       return notice('The dashboard has stopped.', 'Run ', start, ' again and open the address that it prints.', since);
     case 'locked':

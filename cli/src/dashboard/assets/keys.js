@@ -24,15 +24,16 @@ export function showKeys() {
     ),
     h('dd', null, meaning),
   ];
-  showDialog('Keys', h('dl.keys', null, KEYS.map(entry)));
+  showDialog({ title: 'Keys', body: h('dl.keys', null, KEYS.map(entry)) });
 }
 
-const stops = (row) => [...row.querySelectorAll('[data-stop]')];
+/** Without those of the rows within it. */
+const stops = (row) => [...row.querySelectorAll('[data-stop]')].filter((stop) => stop.closest('[data-row]') === row);
 
 function move(rowStep, columnStep) {
-  const rows = [...document.querySelectorAll('main [data-row]')];
+  const rows = [...document.querySelectorAll('main [data-row]')].filter((row) => stops(row).length);
   const row = document.activeElement.closest('[data-row]');
-  if (!row) {
+  if (!rows.includes(row)) {
     const top = document.querySelector('.scroller thead th')?.getBoundingClientRect().bottom ?? 0;
     return rowStep && rows.find((row) => row.getBoundingClientRect().top >= top - 1)?.querySelector('[data-stop]');
   }
@@ -43,7 +44,7 @@ function move(rowStep, columnStep) {
 
 export function onKey(event) {
   const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || dialog.open || target.matches('select')) return;
   const isTyping = target.matches('input');
   if (isTyping && !['Escape', 'Enter', 'ArrowDown'].includes(key)) return;
 

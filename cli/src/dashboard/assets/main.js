@@ -5,22 +5,30 @@
 import { call, takeKey } from './api.js';
 import { h, render } from './dom.js';
 import { applyTheme, linkNotice, topBar } from './frame.js';
+import { freezeBanner } from './holds.js';
 import { onKey } from './keys.js';
 import * as assignment from './pages/assignment.js';
 import * as cluster from './pages/cluster.js';
 import * as clusters from './pages/clusters.js';
+import * as freezes from './pages/freezes.js';
 import * as grid from './pages/grid.js';
 import * as overview from './pages/overview.js';
 import * as source from './pages/source.js';
 import * as sources from './pages/sources.js';
 import * as work from './pages/work.js';
 import * as works from './pages/works.js';
+import { prose } from './parts.js';
+import { arrive, depart } from './position.js';
+import { drawQuestion, forgetOffers, lateOutcomes } from './question.js';
 import { currentRoute, href, setWorkspace } from './route.js';
 import { rowsInSight } from './table.js';
 
 const PULSE_MS = 500;
 // Heartbeats and some events change no version.
 const RELOAD_MS = 10_000;
+
+const LISTS = new Map([[undefined, overview], ...Object.entries({ grid, clusters, works, sources, freezes })]);
+const DETAILS = new Map(Object.entries({ clusters: cluster, works: work, sources: source }));
 
 const main = document.querySelector('main');
 let pulse = { link: 'loading' };
@@ -31,16 +39,16 @@ let shown;
 let asked = {};
 let loading;
 
-function pageOf({ workspace, path: [section, name, detail] }) {
+function pageOf({ workspace, path }) {
   if (workspace && workspace !== pulse.workspace) {
     throw new Error(`This link is for the workspace ${workspace}. Start the dashboard with --workspace to open it.`);
   }
-  if (!section) return overview;
-  if (section === 'grid') return grid;
-  if (section === 'clusters') return name ? cluster : clusters;
-  if (section === 'works') return detail === 'on' ? assignment : name ? work : works;
-  if (section === 'sources') return name ? source : sources;
-  throw new Error('There is no such page.');
+  const [section, name, detail] = path;
+  if (section === 'works' && detail === 'on' && path.length === 4) return assignment;
+  if (section === 'works' && path.length === 3 && work.hasTab(detail)) return work;
+  const page = path.length < 3 && (name ? DETAILS : LISTS).get(section);
+  if (!page) throw new Error('There is no such page.');
+  return page;
 }
 
 const placeOf = (route) => JSON.stringify([route?.workspace, route?.path]);
@@ -48,14 +56,17 @@ const placeOf = (route) => JSON.stringify([route?.workspace, route?.path]);
 function draw() {
   const route = currentRoute();
   const { page, data, error } = shown ?? {};
+  forgetOffers(pulse);
   render(document.querySelector('#top'), topBar(pulse, route));
-  render(document.querySelector('#notices'), linkNotice(pulse, lastLive));
+  render(document.querySelector('#notices'), linkNotice(pulse, lastLive), lateOutcomes());
   const way = !data && [' ', h('a', { href: href(error?.status === 400 ? route.path : []) }, 'Start over')];
   render(
     main,
-    error && h('p.notice.bad', { id: 'error', role: 'alert' }, error.message, way),
+    page !== freezes && freezeBanner(pulse),
+    error && h('p.notice.bad', { id: 'error', role: 'alert' }, prose(error.message), way),
     data && h('div.page', { key: placeOf(shown.route) }, page.view(data, { ...shown.route, pulse })),
   );
+  drawQuestion();
   main.classList.toggle('stale', pulse.link !== 'live');
   main.setAttribute('aria-busy', String(asked.address !== location.hash || Boolean(loading?.isMove)));
   const title = [shown?.route.path[1] ?? shown?.route.path[0], pulse.workspace, 'Towline'].filter(Boolean).join(' · ');
@@ -79,7 +90,7 @@ async function refresh() {
   if (!pulse.workspace || pulse.link === 'loading') return;
   const isMove = asked.address !== location.hash;
   if (loading && !isMove) return;
-  if (isMove) document.querySelector('.scroller')?.scrollTo({ top: 0 });
+  if (isMove) depart();
 
   const now = performance.now();
   const sight = JSON.stringify(rowsInSight());
@@ -98,8 +109,7 @@ async function refresh() {
   const isNewPlace = shown && placeOf(loaded.route) !== placeOf(shown.route);
   shown = loaded;
   draw();
-  if (isNewPlace) main.scrollTo({ top: 0 });
-  if (isNewPlace && document.activeElement === document.body) main.focus();
+  arrive(isNewPlace);
   refresh();
 }
 
@@ -122,6 +132,7 @@ addEventListener('hashchange', () => {
   refresh();
   draw();
 });
+document.querySelector('#notices').addEventListener('click', draw);
 addEventListener('keydown', onKey);
 addEventListener('resize', refresh);
 main.addEventListener('scroll', refresh, { capture: true, passive: true });

@@ -1,16 +1,19 @@
 // The pieces that pages are made of.
 
 import { h } from './dom.js';
-import { number, relative, sum, words } from './format.js';
-import { clusterHref, href, hrefWith, workHref } from './route.js';
+import { number, relative, sum, unquoted, words } from './format.js';
+import { clusterHref, currentRoute, href, hrefWith, workHref } from './route.js';
 
 // In the order in which they are drawn, from well to ill.
 const TONES = {
   good: ['Healthy', 'Ready', 'Passed', 'Completed', 'Kept', 'Synced'],
+  behind: ['Behind'],
   busy: ['Progressing', 'Soaking', 'Deleting', 'Removing'],
   idle: ['Pending', 'Superseded'],
-  warn: ['Unknown', 'AwaitingApproval', 'Paused', 'RolledBack', 'Suspended'],
-  bad: ['Failed', 'Diverged', 'NotReady', 'Halted'],
+  held: ['Held'],
+  warn: ['Unknown', 'AwaitingApproval', 'Paused', 'RolledBack', 'Suspended', 'Stuck', 'NoData', 'Error'],
+  ailing: ['Degraded'],
+  bad: ['Failed', 'Diverged', 'NotReady', 'Halted', 'Breached', 'Failing'],
 };
 const ORDER = Object.values(TONES).flat();
 
@@ -19,7 +22,9 @@ export const badge = (state) => h('span.badge', { class: tone(state) }, words(st
 export const time = (at) => at && h('time', { datetime: at, title: new Date(at).toLocaleString() }, relative(at));
 export const empty = (...text) => h('p.empty', null, text);
 export const command = (text) => h('code', null, text);
-export const clipped = (text) => h('span', { title: text }, text);
+/** A message, in which backticks mark a command. */
+export const prose = (text = '') => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? command(part) : part));
+export const clipped = (text) => h('span', { title: unquoted(text) }, prose(text));
 export const nameLink = (name, href) => h('a.name', { href, title: name, 'data-stop': true }, name);
 
 const present = (counts) =>
@@ -49,32 +54,33 @@ export function legend(counts, link) {
   return h('div.legend', null, present(counts).map(item));
 }
 
-/** A Work's assignments by state. */
-export function tally({ status }) {
-  const { targets, ...counts } = status.clusters ?? {};
-  return Object.fromEntries(Object.entries(counts).map(([state, n]) => [state[0].toUpperCase() + state.slice(1), n]));
+/** Assignments by state. `Behind` are the Pending ones that are Healthy with an earlier revision. */
+export function tally({ targets, held, healthyBefore = 0, pending = 0, ...states } = {}) {
+  const named = Object.entries(states).map(([state, n]) => [state[0].toUpperCase() + state.slice(1), n]);
+  return { ...Object.fromEntries(named), Behind: healthyBefore, Pending: pending - healthyBefore };
 }
 
-export function progress(work) {
-  const { healthy, targets } = work.status.clusters ?? {};
-  return h('div.progress', null, bar(tally(work)), h('span', null, `${number(healthy)} / ${number(targets)}`));
+export function progress({ status: { clusters = {} } }) {
+  const { healthy = 0, healthyBefore = 0, targets } = clusters;
+  const text = `${number(healthy + healthyBefore)} / ${number(targets)}`;
+  const title = `${number(healthy)} Healthy with the latest revision, and ${number(healthyBefore)} with an earlier one`;
+  const behind = healthyBefore > 0 && ` · ${number(healthyBefore)} behind`;
+  return h('div.progress', null, bar(tally(clusters)), h('span', { title }, text, behind));
 }
 
 /** Each links to the `list` of all that have it. */
 export function labels(pairs = {}, list) {
   const label = (text) =>
     h(list ? 'a.label' : 'span.label', { href: list && href([list], { selector: text }), tabindex: list && -1 }, text);
-  return h(
-    'span.labels',
-    null,
-    Object.entries(pairs).map((pair) => label(pair.join('='))),
-  );
+  const texts = Object.entries(pairs).map((pair) => pair.join('='));
+  return h('span.labels', { title: list && texts.join('\n') }, texts.map(label));
 }
 
 /** The reason and the message of a status. */
 export function why({ state, reason, message }) {
   const cause = reason && reason !== state && h('span.reason', null, reason);
-  return h('span.why', { title: message }, cause, cause && ' ', message);
+  const rest = reason === 'Held' ? message?.replace(/^held /, '') : message;
+  return h('span.why', { title: unquoted(message) }, cause, cause && ' ', prose(rest));
 }
 
 export function card(title, ...body) {
@@ -101,15 +107,15 @@ export function facts(pairs) {
   );
 }
 
-/** A text field that is bound to a parameter of the address. */
-export function field(params, name, label, placeholder) {
+/** A text field that is bound to a parameter of the address, also while the page for that is still loading. */
+export function field(name, label, placeholder) {
   const oninput = ({ target }) => location.replace(hrefWith({ [name]: target.value }));
-  const props = { key: name, name, type: 'search', value: params[name], placeholder, oninput };
+  const props = { key: name, name, type: 'search', value: currentRoute().params[name], placeholder, oninput };
   return h('input', { ...props, 'aria-label': label, autocomplete: 'off', spellcheck: 'false' });
 }
 
 /** The fields for a list's name and selector, and a choice of its states. */
-export function filters(params, noun, counts) {
+export function filters(params, noun, counts, action) {
   const choice = (state, value) =>
     h(
       'a.choice',
@@ -117,34 +123,42 @@ export function filters(params, noun, counts) {
       h(state ? 'span.dot' : 'span', { class: state && tone(state) }, words(state) || 'All'),
       h('b', null, number(value)),
     );
+  // The chosen state stays when nothing is left in it, or the list would be empty for no reason in sight.
+  const states = present(counts);
+  if (params.state && !states.some(([state]) => state === params.state)) states.push([params.state, 0]);
   return h(
     'div.filters',
     { role: 'search' },
-    field(params, 'selector', `Label selector for ${noun}`, 'Selector: env=prod, tier in (web, api)'),
-    field(params, 'search', `Name of ${noun}`, 'Name'),
+    field('selector', `Label selector for ${noun}`, 'Selector: env=prod, tier in (web, api)'),
+    field('search', `Name of ${noun}`, 'Name'),
+    action,
     h(
       'div.choices',
       null,
       choice('', sum(counts)),
-      present(counts).map(([state, value]) => choice(state, value)),
+      states.map(([state, value]) => choice(state, value)),
     ),
   );
 }
 
-export function events(list) {
+/** The first `limit` of the latest events. */
+export function events({ rows, hasMore }, limit = rows.length) {
   const event = ({ id, time: at, actor, reason, work, cluster, message }) =>
     h(
       'li',
-      { key: id },
+      { key: id, 'data-row': true },
       h(
         'div',
         null,
         h('span.reason', null, words(reason)),
-        work && h('a', { href: workHref(work) }, work),
-        cluster && h('a', { href: clusterHref(cluster) }, cluster),
+        work && h('a', { href: workHref(work), 'data-stop': true }, work),
+        cluster && h('a', { href: clusterHref(cluster), 'data-stop': true }, cluster),
         time(at),
       ),
-      h('p', { title: message }, message, actor && h('span', null, message ? ' · by ' : 'by ', actor)),
+      h('p', null, prose(message), actor && h('span', null, message ? ' · by ' : 'by ', actor)),
     );
-  return list.length ? h('ol.events', null, list.map(event)) : empty('Nothing has happened yet.');
+  if (!rows.length) return empty('Nothing has happened yet.');
+  const earlier =
+    (hasMore || rows.length > limit) && h('li.quiet', null, 'For earlier ones, run ', command('towline events'));
+  return h('ol.events', null, rows.slice(0, limit).map(event), earlier);
 }

@@ -1,17 +1,9 @@
 //! Approving clusters and steering rollouts, as far as the role allows.
 
-use towline_tests::{Applicant, browser::Browser, prelude::*};
+use towline_tests::{Applicant, prelude::*};
 
-use super::{Dashboard, keep_picture, member::Member};
+use super::{BUTTONS, Dashboard, confirm, keep_picture, member::Member};
 use crate::support::works::{apply_work, work_for_all};
-
-const BUTTONS: &str = "main button";
-
-async fn confirm(browser: &Browser, label: &str) -> Result<()> {
-    browser.click(BUTTONS, label).await?;
-    browser.click("dialog[open] .primary", label).await?;
-    browser.lists("dialog[open]", &[]).await
-}
 
 fn release(version: &str) -> [Value; 2] {
     let mut secret = object("v1", "Secret", "shop", "keys");
@@ -84,10 +76,12 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
             .rollout
             .is_some_and(|rollout| rollout.paused)
     );
-    browser.lists(BUTTONS, &["Undo", "Resume"]).await?;
+    browser
+        .lists(BUTTONS, &["Freeze", "Undo", "Resume"])
+        .await?;
     confirm(&browser, "Resume").await?;
     browser
-        .lists(BUTTONS, &["Undo", "Pause", "Promote"])
+        .lists(BUTTONS, &["Freeze", "Undo", "Pause", "Promote"])
         .await?;
     assert_eq!(client.assignment("shop", "eu-1").await?.revision, 1);
     confirm(&browser, "Promote").await?;
@@ -97,9 +91,7 @@ async fn a_rollout_is_paused_promoted_compared_and_undone() -> Result<()> {
     browser.click("nav a", "History").await?;
     browser.sees(".diff .bad", &["web:1"]).await?;
     browser.sees(".diff .good", &["web:2"]).await?;
-    browser
-        .sees(".diff .good", &["rotated", "redacted by towline: changed"])
-        .await?;
+    browser.sees(".diff .good", &["rotated", "(after)"]).await?;
     let changes = browser
         .sees("#changes", &["Secret/shop/keys", "mergePatch"])
         .await?;
@@ -176,7 +168,7 @@ async fn only_an_admin_approves_and_a_revoked_token_ends_the_view() -> Result<()
             &["Awaiting approval", "eu-1", &known.member_uid],
         )
         .await?;
-    browser.lists(BUTTONS, &[]).await?;
+    browser.lists("#attention button", &[]).await?;
     let (status, body) = editors
         .post(
             "act",
@@ -192,7 +184,9 @@ async fn only_an_admin_approves_and_a_revoked_token_ends_the_view() -> Result<()
     let admins = Dashboard::start_as(&broker, &token).await?;
     admins.enter(&browser).await?;
     confirm(&browser, "Approve").await?;
-    browser.lists(BUTTONS, &["Deny", "Approve"]).await?;
+    browser
+        .lists("#attention button", &["Deny", "Approve"])
+        .await?;
     assert_eq!(client.cluster_status("eu-1").await?.reason, "Connecting");
     confirm(&browser, "Deny").await?;
     browser.lists("#attention .name", &["eu-1"]).await?;

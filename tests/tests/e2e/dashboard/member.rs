@@ -14,6 +14,11 @@ struct Script {
     facts: v1::ClusterFacts,
     /// By Work. Any other is Healthy.
     statuses: BTreeMap<String, v1::AssignmentStatus>,
+    /// Of every Work.
+    failing_revision: Option<u32>,
+    /// What it finds while a stage soaks.
+    check: Option<v1::CheckResult>,
+    last_repair: Option<v1::Repair>,
 }
 
 /// It falls silent when dropped.
@@ -51,9 +56,13 @@ impl Member {
         self.script.lock().facts = facts;
     }
 
-    /// Its Deployment `shop/web` fails.
     pub(super) fn fail(&self, work: &str, reason: &str, message: &str) {
-        let state = "Failed".to_owned();
+        self.say(work, "Failed", reason, message);
+    }
+
+    /// It says so of the Work, and of its Deployment `shop/web`.
+    pub(super) fn say(&self, work: &str, state: &str, reason: &str, message: &str) {
+        let state = state.to_owned();
         let reason = reason.to_owned();
         let message = message.to_owned();
         let object = v1::ObjectStatus {
@@ -77,6 +86,18 @@ impl Member {
         self.script.lock().statuses.insert(work.into(), status);
     }
 
+    pub(super) fn fail_revision(&self, revision: u32) {
+        self.script.lock().failing_revision = Some(revision);
+    }
+
+    pub(super) fn measure(&self, result: v1::CheckResult) {
+        self.script.lock().check = Some(result);
+    }
+
+    pub(super) fn repair(&self, repair: v1::Repair) {
+        self.script.lock().last_repair = Some(repair);
+    }
+
     pub(super) fn recover(&self) {
         self.script.lock().statuses.clear();
     }
@@ -91,16 +112,20 @@ impl Script {
             revision,
             digest,
             tombstone,
+            soak,
             ..
         } = directive.clone();
-        let healthy = v1::AssignmentStatus {
-            state: "Healthy".into(),
+        let is_failing = self.failing_revision == Some(revision);
+        let usual = v1::AssignmentStatus {
+            state: if is_failing { "Failed" } else { "Healthy" }.into(),
             ..Default::default()
         };
         let status = v1::AssignmentStatus {
             revision,
             digest,
-            ..self.statuses.get(&name).cloned().unwrap_or(healthy)
+            checks: soak.and(self.check.clone()).into_iter().collect(),
+            last_repair: self.last_repair.clone(),
+            ..self.statuses.get(&name).cloned().unwrap_or(usual)
         };
         v1::WorkReport {
             workspace,
@@ -113,7 +138,9 @@ impl Script {
 }
 
 async fn serve(fake_agent: &FakeAgent, script: &Mutex<Script>) -> Result<()> {
-    let mut session = fake_agent.connect(Vec::new()).await?;
+    let mut session = fake_agent
+        .connect_with(Vec::new(), &["hold.v1", "check.v1"])
+        .await?;
     let mut directives = BTreeMap::new();
     let mut said = v1::ReportStatusRequest::default();
     let mut ticks = interval(TICK);

@@ -3,14 +3,18 @@
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count, number } from '../format.js';
-import { badge, card, empty, facts, heading, labels, time, tone, why } from '../parts.js';
+import { pinAction, unpinAction } from '../hold-actions.js';
+import { holdList } from '../holds.js';
+import { badge, card, empty, facts, heading, labels, prose, time, tone, why } from '../parts.js';
 import { clusterHref, href, workHref } from '../route.js';
+import { checkCard } from './checks.js';
 
 const URGENCY = ['Failed', 'Deleting', 'Progressing', 'Pending', 'Kept', 'Healthy'];
 
 export const load = ({ path: [, work, , cluster] }) => call('assignment', { work, cluster });
 
-export function view({ spec, status }) {
+export function view(assignment, { pulse }) {
+  const { spec, status } = assignment;
   const objects = (status.objects ?? []).toSorted((a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state));
   const hidden = objects.length && status.totalObjects - objects.length;
   const trail = [
@@ -18,8 +22,9 @@ export function view({ spec, status }) {
     [spec.work, workHref(spec.work)],
   ];
   return [
-    heading({ trail, title: spec.cluster, state: status.state }),
+    heading({ trail, title: spec.cluster, state: status.state, aside: pinAction(pulse, assignment) }),
     status.message && h('p.notice', { class: tone(status.state) }, why(status)),
+    holdList(status.holds, (hold) => unpinAction(pulse, spec.cluster, hold)),
     h(
       'section.card',
       null,
@@ -32,6 +37,8 @@ export function view({ spec, status }) {
         Reported: time(status.updateTime),
       }),
     ),
+    checkCard(status.checks),
+    status.lastRepair && repair(status.lastRepair),
     card(
       'Objects',
       objects.length
@@ -40,6 +47,12 @@ export function view({ spec, status }) {
       hidden > 0 && empty(`The agent left out ${count(hidden, 'more object')}.`),
     ),
   ];
+}
+
+function repair({ time: at, count: repairs, message }) {
+  const several = repairs > 1 && ` · the latest of ${count(repairs, 'repair')}`;
+  const item = h('li', null, h('div.text', null, prose(message), h('p', null, time(at), several)));
+  return card('Last drift repair', h('ul.items', { id: 'repair' }, item));
 }
 
 function object(status) {
@@ -55,7 +68,7 @@ function object(status) {
       h('div', null, h('b', null, path), h('span.kind', null, kind)),
       (status.reason || status.message) && h('p', null, why(status)),
       drift.map(({ path, manager }) => h('p', null, 'Drift at ', h('code', null, path), manager && `, by ${manager}`)),
-      warnings.map((warning) => h('p', null, `Warning: ${warning}`)),
+      warnings.map((warning) => h('p', null, 'Warning: ', prose(warning))),
       feedback && h('p', null, labels(feedback)),
     ),
     h('div.aside.quiet', null, replicas && `${replicas.ready ?? 0} of ${replicas.desired ?? 0} replicas ready`),

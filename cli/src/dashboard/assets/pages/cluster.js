@@ -4,7 +4,9 @@ import { clusterActions } from '../actions.js';
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { amount, nodes, quantity } from '../format.js';
-import { card, empty, events, facts, heading, labels, time, tone, why } from '../parts.js';
+import { freezeAction, unpinAction } from '../hold-actions.js';
+import { holdList } from '../holds.js';
+import { card, command, empty, events, facts, heading, labels, prose, time, tone, why } from '../parts.js';
 import { href } from '../route.js';
 import { assignmentTable, query } from '../table.js';
 
@@ -23,7 +25,7 @@ export async function load({ path: [, name] }) {
     call('assignments', { cluster: name, query: query({}) }),
     call('events', { cluster: name }),
   ]);
-  return { cluster, works, recent: recent.slice(0, EVENTS_SHOWN) };
+  return { cluster, works, recent };
 }
 
 export function view({ cluster, works, recent }, { pulse }) {
@@ -34,12 +36,13 @@ export function view({ cluster, works, recent }, { pulse }) {
         trail: [['Clusters', href(['clusters'])]],
         title: metadata.name,
         state: status.state,
-        aside: clusterActions(pulse, cluster),
+        aside: clusterActions(pulse, cluster) || freezeAction(pulse, { cluster: metadata.name }, status.holds),
       },
       labels(metadata.labels, 'clusters'),
     ),
     status.message && h('p.notice', { class: tone(status.state) }, why(status)),
-    status.facts?.warnings?.map((warning) => h('p.notice.warn', null, warning)),
+    status.facts?.warnings?.map((warning) => h('p.notice.warn', null, prose(warning))),
+    holdList(status.holds, (hold) => unpinAction(pulse, metadata.name, hold)),
     h(
       'div.columns',
       null,
@@ -49,7 +52,12 @@ export function view({ cluster, works, recent }, { pulse }) {
         card('Facts', clusterFacts(cluster)),
         assignmentTable(works, 'work', 'No Work is placed on this cluster.'),
       ),
-      h('div.stack', null, card('Capacity', capacity(status.facts?.resources)), card('Events', events(recent))),
+      h(
+        'div.stack',
+        null,
+        card('Capacity', capacity(status.facts?.resources)),
+        card('Events', events(recent, EVENTS_SHOWN)),
+      ),
     ),
   ];
 }
@@ -57,6 +65,8 @@ export function view({ cluster, works, recent }, { pulse }) {
 function clusterFacts({ metadata, spec = {}, status }) {
   const taint = ({ key, value, effect }) => `${key}${value ? `=${value}` : ''}:${effect}`;
   const share = ({ workspace, accepted }) => (accepted ? workspace : `${workspace} (offered)`);
+  const window = ({ cron, duration, timeZone = 'UTC' }) =>
+    h('div', null, command(cron), ` for ${duration}, ${timeZone}`);
   return facts({
     Kubernetes: status.facts?.kubernetesVersion,
     'Nodes ready': nodes(status.facts),
@@ -67,6 +77,7 @@ function clusterFacts({ metadata, spec = {}, status }) {
     'Clock skew': status.clockSkewSeconds && `${status.clockSkewSeconds} s`,
     'kube-system UID': status.memberUid,
     Claims: status.facts?.claims && labels(status.facts.claims),
+    Windows: spec.windows?.map(window),
     Taints: spec.taints?.map(taint).join(', '),
     Vars: spec.vars && labels(spec.vars),
     Secrets: status.secretNames?.join(', '),

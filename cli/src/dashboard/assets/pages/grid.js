@@ -2,10 +2,11 @@
 
 import { call } from '../api.js';
 import { h } from '../dom.js';
-import { count, number, words } from '../format.js';
+import { count, number, unquoted, words } from '../format.js';
+import { holdsTip, holdWord, setByHand } from '../holds.js';
 import { bar, field, nameLink, tally, tone } from '../parts.js';
 import { assignmentHref, clusterHref, hrefWith, workHref } from '../route.js';
-import { query, table } from '../table.js';
+import { isPhone, query, table } from '../table.js';
 
 const COLUMNS = 24;
 
@@ -16,13 +17,13 @@ export function load({ params, seen }) {
 
 export function view(list, { params }) {
   const columns = [
-    { title: count(list.total, 'cluster'), width: 240, cell: clusterCell },
+    { title: count(list.total, 'cluster'), width: isPhone() ? 124 : 240, cell: clusterCell },
     ...list.works.rows.map((work, index) => ({
       title: [
         h('a', { href: workHref(work.metadata.name), title: work.metadata.name }, work.metadata.name),
-        bar(tally(work)),
+        bar(tally(work.status.clusters)),
       ],
-      width: 132,
+      width: isPhone() ? 108 : 150,
       cell: (row) => workCell(work, row.name, row.cells[index]),
     })),
     { cell: () => null },
@@ -36,9 +37,9 @@ export function view(list, { params }) {
     h(
       'div.filters',
       { role: 'search' },
-      field(params, 'selector', 'Label selector for clusters', 'Selector: env=prod, tier in (web, api)'),
-      field(params, 'search', 'Name of clusters', 'Cluster'),
-      field(params, 'work', 'Name of Works', 'Work'),
+      field('selector', 'Label selector for clusters', 'Selector: env=prod, tier in (web, api)'),
+      field('search', 'Name of clusters', 'Cluster'),
+      field('work', 'Name of Works', 'Work'),
       h('div.choices', null, h('a.choice', troubled, 'Only clusters in trouble'), pager(list.works)),
     ),
     table({ label: 'Grid', kind: 'grid', list, columns, keyOf: (row) => row.name, nothing: 'No cluster matches.' }),
@@ -64,12 +65,17 @@ function workCell({ metadata: { name }, status }, cluster, cell) {
   // An empty cell is a stop too, so that the arrows keep to their column.
   const stop = { 'data-stop': true, tabindex: -1 };
   if (!cell) return h('span.cell.none', { ...stop, 'aria-label': 'Not placed' });
-  const title = [`${name} on ${cluster}`, cell.reason, cell.message].filter(Boolean).join('\n');
-  const isBehind = cell.revision > 0 && cell.revision !== status.revision;
+  const { state, reason, message, revision, holds = [] } = cell;
+  const isWaiting = reason === 'Held';
+  const title = [`${name} on ${cluster}`, reason, unquoted(message), ...(isWaiting ? [] : holdsTip(holds))];
+  const hold = setByHand(holds)[0] ?? (isWaiting && holds[0]);
+  const isBehind = revision > 0 && revision !== status.revision;
+  const note = [hold && holdWord(hold), isBehind && `r${revision}`].filter(Boolean).join(' ');
+  const shown = isWaiting && state === 'Pending' ? 'Held' : state;
   return h(
     'a.cell',
-    { ...stop, class: tone(cell.state), href: assignmentHref(name, cluster), title },
-    words(cell.state),
-    isBehind && h('small', null, `r${cell.revision}`),
+    { ...stop, class: tone(shown), href: assignmentHref(name, cluster), title: title.filter(Boolean).join('\n') },
+    h('span', null, words(shown)),
+    note && h('small', null, note),
   );
 }

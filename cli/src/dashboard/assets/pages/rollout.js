@@ -2,12 +2,14 @@
 
 import { h } from '../dom.js';
 import { number } from '../format.js';
-import { badge, bar, time, tone } from '../parts.js';
+import { badge, bar, prose, time, tone } from '../parts.js';
+import { stageCheck } from './checks.js';
 
 const COUNTS = [
   ['healthy', 'healthy', 'Healthy'],
   ['inFlight', 'in flight', 'Progressing'],
   ['waiting', 'waiting', 'Pending'],
+  ['held', 'held', 'Held'],
   ['deferred', 'deferred', 'Unknown'],
   ['failed', 'failed', 'Failed'],
 ];
@@ -15,7 +17,12 @@ const COUNTS = [
 /** Whether the rollout says more about a Work than its state does. */
 export const isRolling = ({ state, rollout }) => rollout && rollout.state !== 'Completed' && state !== 'Deleting';
 
-function stage(it) {
+/** The rollout's state, in one word for people. */
+export const rolloutState = ({ state, needsAttention }) =>
+  needsAttention && ['Progressing', 'Soaking'].includes(state) ? 'Stuck' : state;
+
+function stage({ deferred = 0, held = 0, ...status }, checks) {
+  const it = { ...status, held, deferred: deferred - held };
   const present = COUNTS.filter(([field]) => it[field]);
   const figure = ([field, word, state]) =>
     h('span.dot', { class: tone(state) }, h('b', null, number(it[field])), ` ${word}`);
@@ -30,10 +37,18 @@ function stage(it) {
       present.length ? present.map(figure) : 'No cluster',
       it.soakEndTime && h('span', null, 'soak ends ', time(it.soakEndTime)),
     ),
+    checks,
   );
 }
 
-export function rollout({ state, message, paused, stages = [] }) {
+/** `findings` are what the clusters' checks found, each with its `stage` and `name`. */
+export function rollout({ metadata, spec, status }, findings) {
+  const { state, message, paused, stages = [] } = status.rollout;
+  const checksOf = ({ name }) => {
+    const found = (check) => findings.find((it) => it.stage === name && it.name === check.name);
+    const checks = spec.rollout?.stages?.find((it) => it.name === name)?.checks;
+    return checks?.map((check) => stageCheck(metadata.name, check, found(check)));
+  };
   return h(
     'section.card',
     { key: 'rollout', id: 'rollout' },
@@ -41,10 +56,14 @@ export function rollout({ state, message, paused, stages = [] }) {
       'h2',
       null,
       'Rollout',
-      badge(state),
+      badge(rolloutState(status.rollout)),
       paused && state !== 'Paused' && badge('Paused'),
-      h('span.quiet.sentence', null, message),
+      h('span.quiet.sentence', null, prose(message)),
     ),
-    h('ol.stages', null, stages.filter((it) => it.clusters || it.name !== 'rest').map(stage)),
+    h(
+      'ol.stages',
+      null,
+      stages.filter((it) => it.clusters || it.name !== 'rest').map((it) => stage(it, checksOf(it))),
+    ),
   );
 }

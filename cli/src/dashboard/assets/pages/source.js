@@ -3,7 +3,7 @@
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count } from '../format.js';
-import { card, command, facts, heading, labels, time, why } from '../parts.js';
+import { card, command, facts, heading, labels, prose, time, why } from '../parts.js';
 import { href } from '../route.js';
 import { query } from '../table.js';
 import { worksTable } from './works.js';
@@ -18,7 +18,7 @@ export function view({ source, works }) {
       h('p.summary', null, (spec.git ?? spec.oci).url, labels(metadata.labels, 'sources')),
     ),
     status.reason && failure(source),
-    status.warnings?.map((warning) => h('p.notice.warn', null, warning)),
+    status.warnings?.map((warning) => h('p.notice.warn', null, prose(warning))),
     card('Facts', sourceFacts(source)),
     worksTable(works, 'This Source has no Works.'),
   ];
@@ -40,7 +40,7 @@ function sourceFacts({ spec, status }) {
   return facts({
     Revision: status.revision,
     From: status.reference,
-    Subject: status.subject,
+    Subject: status.subject && prose(status.subject),
     Applied: time(status.applyTime),
     Follows: followed(spec),
     Path: spec.path,

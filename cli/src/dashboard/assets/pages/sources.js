@@ -23,16 +23,18 @@ const COLUMNS = [
   { title: 'Reason', cell: ({ status }) => why(status) },
 ];
 
+const brief = ({ status }) => (status.message ? why(status) : clipped(status.subject));
+
 export const load = ({ params }) => call('sources', query(params));
 
 export function view(list, { params }) {
-  const isFiltered = params.search || params.selector || sum(list.counts) > 0;
+  const isFiltered = params.search || params.selector || params.state || sum(list.counts) > 0;
   const nothing = isFiltered
     ? 'No Source matches.'
     : ['No repository is followed yet. Start with ', command('towline source add NAME --git URL'), '.'];
   return [
     h('h1.unseen', null, 'Sources'),
     filters(params, 'Sources', list.counts),
-    table({ label: 'Sources', list, columns: COLUMNS, keyOf: (row) => row.metadata.name, nothing }),
+    table({ label: 'Sources', list, columns: COLUMNS, brief, keyOf: (row) => row.metadata.name, nothing }),
   ];
 }

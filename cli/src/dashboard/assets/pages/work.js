@@ -4,6 +4,8 @@ import { pauseAction, releaseActions, undoAction } from '../actions.js';
 import { call } from '../api.js';
 import { h } from '../dom.js';
 import { count, placement } from '../format.js';
+import { freezeAction } from '../hold-actions.js';
+import { holdList } from '../holds.js';
 import { empty, events, filters, heading, labels, nameLink, progress, tone, why } from '../parts.js';
 import { clusterHref, href, sourceHref } from '../route.js';
 import { assignmentTable, query } from '../table.js';
@@ -34,14 +36,18 @@ const TABS = [
   },
 ];
 
-const tabOf = ([, , slug]) => TABS.find((tab) => tab.slug === slug) ?? TABS[0];
+export const hasTab = (slug) => TABS.some((tab) => tab.slug === slug);
+const tabOf = ([, , slug]) => TABS.find((tab) => tab.slug === slug);
 
 export async function load(context) {
-  const work = await call('work', { name: context.path[1] });
-  return { work, content: await tabOf(context.path).load(work, context) };
+  const { path, seen } = context;
+  const work = await call('work', { name: path[1] });
+  const content = await tabOf(path).load(work, context);
+  const hasChecks = work.spec.rollout?.stages?.some(({ checks }) => checks);
+  return { work, content, findings: hasChecks ? await call('checks', { work: path[1], seen }) : [] };
 }
 
-export function view({ work, content }, context) {
+export function view({ work, content, findings }, context) {
   const { metadata, spec, status } = work;
   const { pulse, path } = context;
   const tab = (it) =>
@@ -57,14 +63,24 @@ export function view({ work, content }, context) {
     placement(spec.placement),
     spec.suspend && 'suspended',
   ];
-  const aside = [progress(work), undoAction(pulse, work), pauseAction(pulse, work), releaseActions(pulse, work)];
+  const freeze = freezeAction(pulse, { work: metadata.name }, status.holds);
+  // A rollout's own message says nothing of clusters that have broken since they took the revision.
+  const hasNews = !isRolling(status) || status.state === 'Degraded';
+  const aside = [
+    progress(work),
+    freeze,
+    undoAction(pulse, work),
+    pauseAction(pulse, work),
+    releaseActions(pulse, work),
+  ];
   return [
     heading(
       { trail: [['Works', href(['works'])]], title: metadata.name, state: status.state, aside },
       h('p.summary', null, summary.filter(Boolean).join(' · '), owner(metadata), labels(metadata.labels, 'works')),
     ),
-    status.message && !isRolling(status) && h('p.notice', { class: tone(status.state) }, why(status)),
-    status.rollout && rollout(status.rollout),
+    status.message && hasNews && h('p.notice', { class: tone(status.state) }, why(status)),
+    holdList(status.holds),
+    status.rollout && rollout(work, findings),
     h('nav.tabs', { 'aria-label': 'About this Work' }, TABS.map(tab)),
     tabOf(path).view(content, { ...context, work }),
   ];
