@@ -16,7 +16,10 @@ use crate::fleet::{
         fleet::Fleet,
         tx::Tx,
     },
-    records::{Assignment, AssignmentKey, ContentSummary, Pin, RenderState, Rendering, Revision},
+    records::{
+        Assignment, AssignmentKey, ContentSummary, Pin, RenderState, Rendering, Revision,
+        WithheldDirective,
+    },
     work::revisions::kept_revision,
 };
 
@@ -62,6 +65,9 @@ pub(crate) fn revision_to_pin<'a>(
 fn running_revision(assignment: &Assignment) -> Option<u32> {
     if assignment.has_started() {
         return assignment.desired.revision();
+    }
+    if let Some(WithheldDirective::Unsent { agent_has }) = assignment.withheld_directive() {
+        return agent_has;
     }
     let report = assignment.report.as_ref()?;
     if report.state == AssignmentState::Pending && !assignment.suspend {

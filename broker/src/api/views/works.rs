@@ -34,6 +34,12 @@ pub(crate) fn work_view(fleet: &Fleet, key: &Key, work: &Work) -> v1::Work {
         };
         message += &format!("{lead} by {}", first.message);
     }
+    let mut clusters = counts_view(fleet.state_counts(key));
+    // A rollout that is frozen gives no cluster the turn at which it would be found held.
+    if let Some(frozen) = snapshot.as_ref().filter(|it| it.is_frozen) {
+        let waiting = frozen.total.of(Category::Waiting);
+        clusters.held = clusters.pending.min(clusters.held + waiting);
+    }
     let status = v1::WorkStatus {
         holds,
         state: condition.state.to_string(),
@@ -42,7 +48,7 @@ pub(crate) fn work_view(fleet: &Fleet, key: &Key, work: &Work) -> v1::Work {
         revision: work.latest.number,
         digest: work.latest.digest.to_string(),
         objects: work.latest.objects,
-        clusters: Some(counts_view(fleet.state_counts(key))),
+        clusters: Some(clusters),
         rollout: snapshot.as_ref().map(rollout_view),
         chart: chart_title(&work.latest),
     };

@@ -32,7 +32,10 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     let assignment = fleet.assignments.get(key)?;
     let work = fleet.works.get(&key.work_key())?;
     let share = fleet.clusters.get(&key.cluster)?.share.as_ref();
-    let is_unsent = assignment.withheld_directive() == Some(WithheldDirective::Unsent);
+    let is_unsent = matches!(
+        assignment.withheld_directive(),
+        Some(WithheldDirective::Unsent { .. })
+    );
     if assignment.divergence.is_some() || is_unsent {
         return None;
     }

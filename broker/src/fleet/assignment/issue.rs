@@ -51,7 +51,7 @@ pub(crate) fn issue(tx: &mut Tx, key: &AssignmentKey, mut next: Assignment, noti
     if let Some(work) = tx.works.get(&key.work_key()) {
         update_soak(work, &mut next);
     }
-    let is_released = review_directive(tx, key, &mut next, has_new_content);
+    let is_released = review_directive(tx, key, old, &mut next);
     let has_new_terms = old.is_some_and(|old| old.suspend != next.suspend || old.soak != next.soak);
     let has_changed = has_new_content || has_new_terms || is_released;
     if notify == Notify::Always || ends_divergence || has_changed {

@@ -6,7 +6,10 @@ use towline_common::model::{bundle::Digest, clock::Time};
 use towline_proto::v1::Directive;
 
 use crate::fleet::{
-    hold::barrier::{Barrier, Wait},
+    hold::{
+        active::pin_on,
+        barrier::{Barrier, Wait},
+    },
     model::{fleet::Fleet, tx::Tx},
     records::{Assignment, AssignmentKey, Desired, WithheldDirective},
 };
@@ -19,14 +22,24 @@ fn barrier_at(fleet: &Fleet, key: &AssignmentKey, now: Time) -> Barrier {
     work.map_or_else(Barrier::default, |it| Barrier::at(fleet, key, it, now))
 }
 
-/// What its directive would wait for, if the agent did not have it yet. A suspension always goes
-/// out, and so does content that the cluster has run, as its agent may have lost it.
-fn wait_to_send(tx: &Tx, key: &AssignmentKey, assignment: &Assignment) -> Option<Wait> {
-    if assignment.suspend || matches!(assignment.desired, Desired::Wait { .. }) {
+/// What its directive would wait for, if the agent had the revision `agent_has` in its place. A
+/// suspension always goes out, and so does content that the cluster has run, as its agent may have
+/// lost it.
+fn wait_to_send(
+    tx: &Tx,
+    key: &AssignmentKey,
+    assignment: &Assignment,
+    agent_has: Option<u32>,
+) -> Option<Wait> {
+    if assignment.suspend {
         return None;
     }
-    let wait = barrier_at(tx, key, tx.now).to_directive(assignment.urgent);
-    wait.filter(|_| !assignment.has_started())
+    // Only the step to the pinned revision passes a pin.
+    let pinned = pin_on(tx, key, assignment).map(|pin| pin.revision);
+    let is_the_step = assignment.desired.revision() == pinned && agent_has != pinned;
+    let for_pin = (pinned.is_some() && !is_the_step).then(Wait::default);
+    let wait = barrier_at(tx, key, tx.now).to_directive(assignment.has_urgent_directive());
+    wait.or(for_pin).filter(|_| !assignment.has_started())
 }
 
 fn mark(next: &mut Assignment, directive: WithheldDirective, wait: Wait) {
@@ -36,42 +49,49 @@ fn mark(next: &mut Assignment, directive: WithheldDirective, wait: Wait) {
     });
 }
 
-/// For an assignment that is about to be stored. Returns whether a directive that was withheld may
-/// now go ahead.
+/// For an assignment that is about to take the place of `old`. Returns whether a directive that was
+/// withheld may now go ahead.
 pub(super) fn review_directive(
     tx: &Tx,
     key: &AssignmentKey,
+    old: Option<&Assignment>,
     next: &mut Assignment,
-    has_new_content: bool,
 ) -> bool {
     let marked = next.withheld_directive();
-    let progress = match marked {
-        _ if has_new_content => WithheldDirective::Unsent,
-        Some(marked) => marked,
-        None => return false,
+    let has_new_content = old.is_none_or(|old| old.desired != next.desired);
+    let has_content = !matches!(next.desired, Desired::Wait { .. });
+    let directive = match marked {
+        Some(unsent @ WithheldDirective::Unsent { .. }) => Some(unsent),
+        _ if has_new_content => has_content.then(|| WithheldDirective::Unsent {
+            agent_has: old.and_then(|old| old.desired.revision()),
+        }),
+        marked => marked,
     };
-    let wait = match progress {
-        WithheldDirective::Unsent => wait_to_send(tx, key, next),
-        WithheldDirective::Unstarted => barrier_at(tx, key, tx.now).to_directive(next.urgent),
-    };
-    match wait {
-        Some(wait) => mark(next, progress, wait),
+    let wait = directive.and_then(|directive| match directive {
+        WithheldDirective::Unsent { agent_has } => wait_to_send(tx, key, next, agent_has),
+        WithheldDirective::Unstarted => {
+            barrier_at(tx, key, tx.now).to_directive(next.has_urgent_directive())
+        }
+    });
+    match directive.zip(wait) {
+        Some((directive, wait)) => mark(next, directive, wait),
         None => next.edit_withheld(|withheld| withheld.directive = None),
     }
     marked.is_some() && wait.is_none()
 }
 
-/// For a session that opens. `held` is the content that the agent has of the Work.
-pub(crate) fn withhold_if_missed(tx: &mut Tx, key: &AssignmentKey, held: Option<Digest>) {
+/// For a session that opens. `held` is the revision and the content that the agent has of the Work.
+pub(crate) fn withhold_if_missed(tx: &mut Tx, key: &AssignmentKey, held: Option<(u32, Digest)>) {
     let assignment = &tx.assignments[key];
-    if held == assignment.digest() {
+    if held.map(|(_, digest)| digest) == assignment.digest() {
         return;
     }
-    let Some(wait) = wait_to_send(tx, key, assignment) else {
+    let agent_has = held.map(|(revision, _)| revision);
+    let Some(wait) = wait_to_send(tx, key, assignment, agent_has) else {
         return;
     };
     let mut next = Assignment::clone(assignment);
-    mark(&mut next, WithheldDirective::Unsent, wait);
+    mark(&mut next, WithheldDirective::Unsent { agent_has }, wait);
     if next != **assignment {
         tx.put_assignment(key, Some(next));
     }
@@ -86,7 +106,7 @@ pub(crate) fn follow_held_report(
 ) {
     if is_held {
         let until = Some(tx.now + RETRY_DELAY);
-        let wait = barrier_at(tx, key, tx.now).to_directive(next.urgent);
+        let wait = barrier_at(tx, key, tx.now).to_directive(next.has_urgent_directive());
         mark(
             next,
             WithheldDirective::Unstarted,
@@ -114,8 +134,8 @@ pub(crate) fn add_start_terms(
     if barrier.is_absent() {
         return;
     }
-    directive.repeats = assignment.has_started();
-    if !directive.repeats && !assignment.urgent {
+    directive.repeats = assignment.has_been_healthy();
+    if !directive.repeats && !assignment.has_urgent_directive() {
         let left = barrier.open_for(now);
         directive.start_within = left.and_then(|left| left.try_into().ok());
     }

@@ -269,6 +269,11 @@ impl Assignment {
         self.withheld = says_something.then(|| Arc::new(withheld));
     }
 
+    /// While an urgent change is being rendered, the directive is still the one from before it.
+    pub(crate) fn has_urgent_directive(&self) -> bool {
+        self.urgent && self.desired.revision() == self.revision()
+    }
+
     pub(crate) fn has_been_healthy(&self) -> bool {
         let answered = self.answer().map(|report| report.state);
         self.was_healthy || answered == Some(AssignmentState::Healthy)

@@ -154,7 +154,9 @@ fn an_assignment_is_stored_as_it_always_was() {
         })),
         withheld: Some(Arc::new(Withheld {
             change: Some(WithheldChange::Revision),
-            directive: Some(WithheldDirective::Unsent),
+            directive: Some(WithheldDirective::Unsent {
+                agent_has: Some(21),
+            }),
             review_at: Some(Time(20)),
         })),
         urgent: true,
@@ -179,7 +181,9 @@ fn an_assignment_is_stored_as_it_always_was() {
         "previous": 14, "rollback_to": 15, "missed_rollback_to": 16,
         "resending": true, "running_terms": SPEC_JSON, "retained": true, "arriving": true,
         "pin": {"revision": 18, "author": "ann", "reason": "why", "created": 19},
-        "withheld": {"change": "Revision", "directive": "Unsent", "review_at": 20},
+        "withheld": {
+            "change": "Revision", "directive": {"Unsent": {"agent_has": 21}}, "review_at": 20,
+        },
         "urgent": true, "was_healthy": true, "soak": "AQID", "breach": "AQID",
     });
     assert_stored_as(assignment, stored);

@@ -181,7 +181,11 @@ pub(crate) enum WithheldChange {
 pub(crate) enum WithheldDirective {
     /// The agent does not have it, and is told nothing.
     #[serde(rename = "Unsent")]
-    Unsent,
+    Unsent {
+        /// The revision that it has in its place.
+        #[serde(rename = "agent_has")]
+        agent_has: Option<u32>,
+    },
     /// The agent has it, and has said that it is not starting it.
     #[serde(rename = "Unstarted")]
     Unstarted,

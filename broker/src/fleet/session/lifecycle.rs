@@ -84,8 +84,9 @@ fn withhold_missed_changes(tx: &mut Tx, host: &Key, held: &HashMap<Key, HeldWork
     let fleet = Fleet::clone(tx);
     for record in fleet.records_of(host) {
         for (at, _) in fleet.assignments_on(&record) {
-            let digest = held.get(&at.work_key()).and_then(|held| held.digest);
-            withhold_if_missed(tx, at, digest);
+            let held = held.get(&at.work_key());
+            let content = held.and_then(|held| Some((held.revision, held.digest?)));
+            withhold_if_missed(tx, at, content);
         }
     }
 }

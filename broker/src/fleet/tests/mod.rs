@@ -1,13 +1,17 @@
 //! Tests that take a whole fleet through a history. `world` is what they act on.
 
 mod brake;
+mod checks;
 mod content;
+mod degraded;
 mod errors;
 mod failover;
 mod folders;
 mod health_rules;
+mod holds;
 mod lifecycle;
 mod moves;
+mod operator;
 mod recovery;
 mod retention;
 mod rollout;

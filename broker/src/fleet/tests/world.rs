@@ -13,7 +13,7 @@ use towline_common::model::{
     manifest::ObjectId,
     names::Name,
     selector,
-    states::{AssignmentState, Capability, WorkState},
+    states::{AssignmentState, Capability, HELD, WorkState},
     token::TokenSecret,
 };
 use towline_proto::v1::{self, Placement, Policy, WorkSpec};
@@ -392,6 +392,7 @@ impl World {
         let Some(assignment) = self.fleet.assignments.get(&at) else {
             return;
         };
+        let removed = matches!(assignment.desired, Desired::Remove { .. }) && status.reason != HELD;
         let digest = assignment.digest().map(|digest| digest.to_string());
         let status = Encoded::new(&v1::AssignmentStatus {
             state: state.to_string(),
@@ -404,7 +405,7 @@ impl World {
             sequence: assignment.sequence,
             state,
             status,
-            removed: matches!(assignment.desired, Desired::Remove { .. }),
+            removed,
         };
         let (identity, session) = self.agents[cluster].clone();
         self.commit(|tx| {

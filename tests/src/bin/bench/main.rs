@@ -58,6 +58,7 @@ enum Part {
     Tunnel,
     Services,
     Charts,
+    Holds,
 }
 
 impl Part {
@@ -72,13 +73,14 @@ impl Part {
             Self::Tunnel => "The tunnel",
             Self::Services => "Multi-cluster Services",
             Self::Charts => "Charts and Sources",
+            Self::Holds => "Freezes and windows",
         }
     }
 
     /// The most that it runs at once. Each holds a connection of this process.
     fn simulated_agents(self, sizes: &Sizes) -> u32 {
         match self {
-            Self::Fleet => sizes.agents,
+            Self::Fleet | Self::Holds => sizes.agents,
             Self::Assignments | Self::Soak | Self::Charts => sizes.agents / 10,
             Self::Member | Self::Large | Self::Race | Self::Tunnel | Self::Services => 0,
         }
@@ -206,6 +208,7 @@ impl Bench {
             Part::Fleet => fleet::scale::run(sizes).await,
             Part::Assignments => fleet::assignments::run(sizes).await,
             Part::Soak => fleet::soak::run(sizes).await,
+            Part::Holds => fleet::holds::run(sizes).await,
             Part::Tunnel => tunnel::run(sizes).await,
             Part::Services => services::run(sizes).await,
             Part::Charts => {

@@ -46,6 +46,10 @@ const TARGETS: &[(&str, AtMost)] = &[
     ("push to Healthy by webhook*", Ratio(1.5)),
     ("* polls with no new commit: *", Value(0.0)),
     ("a chart for * sets of values: renders", Value(5.0)),
+    ("10000 agents: a freeze, until all have it", Ratio(2.0)),
+    ("* agents: commits for a freeze or a thaw", Value(1.0)),
+    ("10000 closed windows*: CPU at rest*", Ratio(1.0)),
+    ("* closed windows*: commits at rest", Value(0.0)),
 ];
 
 pub(crate) fn verdict(figure: &Figure) -> Option<String> {

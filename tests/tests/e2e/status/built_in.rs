@@ -116,9 +116,17 @@ async fn each_built_in_kind_is_healthy_only_while_its_current_status_says_so() -
     }
     fleet.client.wait_for_work("app", "Healthy").await?;
 
+    plane
+        .patch_status(&objects[1], json!({"updatedNumberScheduled": 1}))
+        .await?;
+    let replacing = wait_for_reason(&fleet, "app", &objects[1], "Scaling").await?;
+    assert!(
+        says(&replacing, "1 of 2 replicas are updated"),
+        "{replacing:?}"
+    );
     for (object, setback) in objects.iter().zip([
         json!({"readyReplicas": 1, "availableReplicas": 1}),
-        json!({"updatedNumberScheduled": 1}),
+        json!({"numberReady": 1, "numberAvailable": 1}),
         json!({"readyReplicas": 1, "availableReplicas": 1}),
         json!({"currentHealthy": 0, "disruptionsAllowed": 0}),
         json!({"conditions": [{"type": "Ready", "status": "False"}]}),

@@ -77,7 +77,13 @@ async fn a_custom_resource_waits_for_a_status_and_then_follows_its_conditions() 
             report.state == state && says(report, word)
         })
         .await?;
-        fleet.client.work_is("app", state).await?;
+        // By then it has been Healthy.
+        let of_work = if word == "Resizing" {
+            "Degraded"
+        } else {
+            state
+        };
+        fleet.client.work_is("app", of_work).await?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 pub(crate) mod assignments;
 pub(crate) mod bare;
 pub(crate) mod charts;
+pub(crate) mod holds;
 pub(crate) mod scale;
 pub(crate) mod soak;
 mod swarm;
@@ -20,6 +21,7 @@ use crate::testbed::{STEP_TIMEOUT, payload};
 const SHARDS: usize = 10;
 /// Timed fan-outs, of which the median counts.
 const ROUNDS: usize = 5;
+const COMMITS: &str = "towline_store_commit_seconds_count";
 
 fn work_for(name: &str, wanted: &str, manifests: &[Value]) -> Result<v1::Work> {
     let mut work = work(name, &[], manifests);

@@ -6,13 +6,12 @@ use tokio::time::sleep;
 use towline_tests::{FakeAgent, postgres::Postgres, prelude::*};
 
 use super::{
-    ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, restart, small_work, swarm::Swarm,
-    until, work_for,
+    COMMITS, ROUNDS, all_healthy, bare, counter, cpu_share, fan_out, restart, small_work,
+    swarm::Swarm, until, work_for,
 };
 use crate::{Sizes, report};
 
 const WORKS: usize = 10;
-const COMMITS: &str = "towline_store_commit_seconds_count";
 
 #[derive(Clone, Copy)]
 struct Measured {
