@@ -309,6 +309,12 @@ impl SessionHandler for Controllers<'_> {
         }
     }
 
+    fn obey_with_batch(&self, orders: Vec<FreezeOrder>) {
+        if let Some(executor) = self.executor {
+            executor.obey_with_batch(orders);
+        }
+    }
+
     fn announce(&self, directives: Vec<Directive>, kind: BatchKind) {
         if let Some(executor) = self.executor {
             executor.announce(directives, kind);

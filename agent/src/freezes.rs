@@ -43,6 +43,21 @@ impl Freeze {
         format!("a freeze by {author} ({})", clip(&freeze.reason, 512))
     }
 
+    /// The same for one Work alone. It is no record of the broker's, so it has no sequence.
+    pub(crate) fn narrowed_to(&self, work: &WorkKey) -> Self {
+        let mut freeze = self.order.freeze.clone().unwrap_or_default();
+        freeze.scope.get_or_insert_default().work = work.name.to_string();
+        let order = FreezeOrder {
+            workspace: work.workspace.to_string(),
+            freeze: Some(freeze),
+            ..FreezeOrder::default()
+        };
+        Self {
+            order,
+            end: self.end,
+        }
+    }
+
     fn lasts_at(&self, now: Instant) -> bool {
         self.ends_at().is_none_or(|end| now < end)
     }
@@ -90,6 +105,19 @@ impl Freezes {
             && pairs.all(|(ours, theirs)| ours.is_same_as(theirs))
     }
 
+    /// These, and those that are new in `next`.
+    pub(crate) fn joined_with(&self, next: &Self) -> Self {
+        if self.list.is_empty() {
+            return next.clone();
+        }
+        let is_new = |it: &&Arc<Freeze>| !self.list.iter().any(|known| known.is_same_as(it));
+        let new = next.list.iter().filter(is_new);
+        Self {
+            list: self.list.iter().chain(new).cloned().collect(),
+            identity: self.identity.clone(),
+        }
+    }
+
     /// The strictest of those that cover a Work, and of these the one that lasts longest.
     pub(crate) fn on(&self, work: &WorkKey, owner: &str, now: Instant) -> Option<&Arc<Freeze>> {
         let covering = self
@@ -99,14 +127,16 @@ impl Freezes {
         covering.max_by_key(|it| (it.stops_repair(), it.end.is_none(), it.ends_at()))
     }
 
-    /// For the hello: those that last, each with the time that it has left.
+    /// For the hello: those that last, each with the time that it has left. One without a sequence
+    /// is no record that a store could have lost, and there may be one for each Work.
     pub(crate) fn orders(&self, now: Instant) -> Vec<FreezeOrder> {
         let order = |freeze: &Arc<Freeze>| FreezeOrder {
             ends_in: freeze.ends_at().and_then(|end| (end - now).try_into().ok()),
             ..freeze.order.clone()
         };
         let lasting = self.list.iter().filter(|freeze| freeze.lasts_at(now));
-        lasting.map(order).collect()
+        let recorded = lasting.filter(|freeze| freeze.order.sequence > 0);
+        recorded.map(order).collect()
     }
 }
 
@@ -131,6 +161,7 @@ pub(crate) mod tests {
                 stop_repair,
                 ..Default::default()
             }),
+            sequence: 1,
             ..Default::default()
         }
     }

@@ -371,6 +371,11 @@ impl SessionHandler for State {
         *freezes = Freezes::received(orders, "");
     }
 
+    /// It repairs nothing, so a thaw need not wait.
+    fn obey_with_batch(&self, orders: Vec<v1::FreezeOrder>) {
+        self.obey(orders);
+    }
+
     fn announce(&self, directives: Vec<v1::Directive>, kind: BatchKind) {
         let mut incoming = self.incoming.lock();
         if kind == BatchKind::First {

@@ -9,7 +9,7 @@ use super::{
     Executor, UNPACKING,
     decide::state::{
         desired::{Content, Desired},
-        progress::Progress,
+        progress::{Progress, kept_contents},
     },
     registry::{Incoming, Registry, WorkEntry},
 };
@@ -63,9 +63,7 @@ impl Executor {
                 .as_ref()
                 .map_or(registry.batches, |earlier| earlier.batch);
             let at_hand = registry.works.get(&key).and_then(|entry| {
-                let mut contents = entry
-                    .contents()
-                    .chain(entry.progress.content_before())
+                let mut contents = kept_contents(&entry.desired, &entry.progress)
                     .chain(entry.refused.iter().flat_map(|desired| &desired.content));
                 contents
                     .find(|content| {
@@ -97,18 +95,19 @@ impl Executor {
                 },
             );
         }
+        if let Some(freezes) = registry.next_freezes.take() {
+            self.replace_freezes(registry, freezes);
+        }
         self.registry_changed.send_replace(());
     }
 
     fn begin_session(&self, registry: &mut Registry, named: &HashSet<&WorkKey>) {
         registry.incoming.retain(|key, _| named.contains(key));
-        for entry in registry
-            .works
-            .values_mut()
-            .filter(|entry| entry.refused.is_some())
-        {
-            entry.refused = None;
-            entry.wake.notify_one();
+        for entry in registry.works.values_mut() {
+            // The change that a lifted stop waits for may have been dropped just now.
+            if entry.refused.take().is_some() || entry.lifted_stop.is_some() {
+                entry.wake.notify_one();
+            }
         }
         // The cluster was removed and has joined anew. What the broker no longer names stays as it
         // is, unmanaged.
@@ -210,7 +209,6 @@ impl Executor {
             identity: self.context.membership.identity.clone(),
         };
         complete_tombstone(&mut desired, registry.works.get(&key));
-        doubt_repeat(&mut desired, registry.works.get(&key));
         let desired = Arc::new(desired);
         let Some(entry) = registry.works.get_mut(&key) else {
             self.unsaved.mark(&key);
@@ -264,20 +262,6 @@ fn held_work(directive: &Directive) -> HeldWork {
         sequence: directive.sequence,
         digest,
         revision: directive.revision,
-    }
-}
-
-/// The broker takes a change for begun once the agent reports on it. The agent may know that it has
-/// written nothing, and the terms on which the change first came then stand.
-fn doubt_repeat(desired: &mut Desired, entry: Option<&WorkEntry>) {
-    let Some(entry) = entry else { return };
-    let earlier = &entry.desired;
-    let is_unbegun = entry.progress.before.is_some() || !entry.progress.has_content_of(earlier);
-    let is_same_change =
-        !earlier.directive.repeats && earlier.directive.digest == desired.directive.digest;
-    if desired.directive.repeats && is_same_change && is_unbegun {
-        desired.directive.repeats = false;
-        desired.start_by = earlier.start_by;
     }
 }
 

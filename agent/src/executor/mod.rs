@@ -30,7 +30,10 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use towline_common::{model::evaluator::FairSemaphore, runtime::server::Monitor};
+use towline_common::{
+    model::{evaluator::FairSemaphore, states::HELD},
+    runtime::server::Monitor,
+};
 use towline_proto::v1::WorkReport;
 
 use self::{
@@ -61,7 +64,8 @@ pub(crate) struct Context {
     /// For workloads whose policy names no `settle`.
     pub(crate) default_settle: Duration,
     pub(crate) reports: Arc<Reports>,
-    /// If not, only removals are reported, which the broker needs in order to forget a Work.
+    /// If not, only removals and held changes are reported. The broker needs those in order to
+    /// forget a Work, and to send a change again.
     pub(crate) reports_status: bool,
     pub(crate) monitor: Monitor,
     pub(crate) repairs: Counter,
@@ -181,8 +185,15 @@ impl Executor {
     }
 
     fn report(&self, key: &WorkKey, report: &WorkReport) {
-        if (self.context.reports_status || report.removed) && !self.stop.is_cancelled() {
+        if self.stop.is_cancelled() {
+            return;
+        }
+        let is_held = report.status.as_ref().is_some_and(|it| it.reason == HELD);
+        if self.context.reports_status || report.removed || is_held {
             self.context.reports.set_work(key, report);
+        } else {
+            // Or the next session would be told of a hold that has ended.
+            self.context.reports.forget(key);
         }
     }
 

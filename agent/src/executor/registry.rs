@@ -18,7 +18,11 @@ use super::decide::{
         progress::{Progress, contents},
     },
 };
-use crate::{deadline::Deadline, freezes::Freezes, work::WorkKey};
+use crate::{
+    deadline::Deadline,
+    freezes::{Freeze, Freezes},
+    work::WorkKey,
+};
 
 const NOT_HEALTHY: &str = "is not Healthy on this cluster";
 
@@ -36,6 +40,8 @@ pub(super) struct Registry {
     /// How many whole batches of directives have come since the agent started.
     pub(super) batches: u64,
     pub(super) freezes: Freezes,
+    /// Takes the place of `freezes` with the next batch.
+    pub(super) next_freezes: Option<Freezes>,
     /// The workspace that the cluster has joined.
     owner: String,
 }
@@ -56,6 +62,9 @@ pub(super) struct WorkEntry {
     pub(super) healthy_at: Option<u64>,
     /// The revision at which it is Healthy, while a hold keeps a later directive back.
     pub(super) healthy_under_hold: Option<u32>,
+    /// A freeze that stopped repair, and was lifted with a change on its way. Repair would bring
+    /// back what that change replaces, over a hotfix.
+    pub(super) lifted_stop: Option<Arc<Freeze>>,
     /// The sequence of a tombstone that has been carried out.
     pub(super) removed_at: Option<u64>,
     /// These count the changes to what is saved, and how many of them the member has.
@@ -91,6 +100,7 @@ impl WorkEntry {
             batch,
             healthy_at: None,
             healthy_under_hold: None,
+            lifted_stop: None,
             removed_at: None,
             version: 0,
             saved: 0,
@@ -100,6 +110,10 @@ impl WorkEntry {
 
     pub(super) fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
         contents(&self.desired, &self.progress)
+    }
+
+    pub(super) fn has_change_to_begin(&self) -> bool {
+        self.progress.has_yet_to_begin(&self.desired)
     }
 
     fn wants(&self, id: &ObjectId) -> bool {
@@ -117,11 +131,47 @@ impl Registry {
         }
     }
 
+    /// A Work that has a change on its way keeps the stop that this lifts.
+    pub(super) fn replace_freezes(&mut self, freezes: Freezes) {
+        let now = Instant::now();
+        for (key, entry) in &mut self.works {
+            let stop_in = |list: &Freezes| {
+                let strictest = list.on(key, &self.owner, now);
+                strictest.filter(|it| it.stops_repair()).cloned()
+            };
+            let awaits_change = self.incoming.contains_key(key) || entry.has_change_to_begin();
+            if awaits_change
+                && stop_in(&freezes).is_none()
+                && let Some(stop) = stop_in(&self.freezes)
+            {
+                entry.lifted_stop = Some(stop);
+            }
+        }
+        self.freezes = freezes;
+    }
+
+    /// After a restart a lifted stop is a freeze of its Work, until the broker sends the change.
+    pub(super) fn freezes_to_save(&self) -> Freezes {
+        let mut freezes = self.freezes.clone();
+        for (key, entry) in &self.works {
+            if let Some(stop) = &entry.lifted_stop {
+                freezes.list.push(Arc::new(stop.narrowed_to(key)));
+            }
+        }
+        freezes
+    }
+
     pub(super) fn holds_on(&self, key: &WorkKey, desired: &Desired) -> Holds {
         let start_by = desired.start_by;
+        let entry = self.works.get(key);
+        let lifted_stop = entry.and_then(|entry| entry.lifted_stop.as_ref());
+        // It stays in full force until the change is here.
+        let lasting_stop = lifted_stop.filter(|_| self.incoming.contains_key(key));
+        let freeze = lasting_stop.or_else(|| self.freezes.on(key, &self.owner, Instant::now()));
         Holds {
-            freeze: self.freezes.on(key, &self.owner, Instant::now()).cloned(),
+            freeze: freeze.cloned(),
             is_window_closed: start_by.is_some_and(Deadline::has_passed_by_either_clock),
+            has_lifted_stop: lifted_stop.is_some(),
         }
     }
 

@@ -32,6 +32,8 @@ pub(crate) trait SessionHandler: Sync {
     fn obeyed(&self) -> Vec<FreezeOrder>;
     /// All the freezes that bear on the cluster now.
     fn obey(&self, orders: Vec<FreezeOrder>);
+    /// As `obey`, but what the list lifts stays in force until the next batch is announced.
+    fn obey_with_batch(&self, orders: Vec<FreezeOrder>);
     /// A whole batch.
     fn announce(&self, directives: Vec<Directive>, kind: BatchKind);
     /// A piece of the bundle of a directive that has been announced.

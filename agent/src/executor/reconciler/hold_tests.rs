@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 use towline_proto::v1::{Dependency, Directive, FreezeOrder, WorkSpec};
 
+use super::status_tests::statuses;
 use crate::{
     executor::testing::{
-        SAVES, TestAgent, config_map, config_map_path, directive, pack, spec_of, until,
+        SAVES, TestAgent, api_server::FakeApiServer, config_map, config_map_path, directive, pack,
+        spec_of, until,
     },
     freezes::tests::{ending_in, order},
     work::BatchKind,
@@ -16,25 +18,25 @@ use crate::{
 
 const WRITES: &str = "PATCH /api/v1/namespaces/shop/";
 
-fn freeze(agent: &TestAgent, order: FreezeOrder) {
+pub(super) fn freeze(agent: &TestAgent, order: FreezeOrder) {
     agent.running.executor().obey(vec![order]);
 }
 
-fn thaw(agent: &TestAgent) {
+pub(super) fn thaw(agent: &TestAgent) {
     agent.running.executor().obey(Vec::new());
 }
 
-fn value(agent: &TestAgent, name: &str) -> Value {
+pub(super) fn value(agent: &TestAgent, name: &str) -> Value {
     let object = agent.server.get(&config_map_path(name));
     object.unwrap_or_default()["data"]["key"].clone()
 }
 
 /// Paused time moves only when no task can run, so the agent has then done all that it would.
-async fn rest() {
+pub(super) async fn rest() {
     sleep(Duration::from_secs(20)).await;
 }
 
-async fn see_repaired(agent: &TestAgent, name: &str, wanted: &str) {
+pub(super) async fn see_repaired(agent: &TestAgent, name: &str, wanted: &str) {
     agent.server.delete(&config_map_path(name));
     until("the repair", || value(agent, name) == wanted).await;
 }
@@ -55,7 +57,7 @@ fn within(seconds: u64) -> impl FnOnce(&mut Directive) {
     move |directive| directive.start_within = Duration::from_secs(seconds).try_into().ok()
 }
 
-fn after(dependency: &str, manifest: Value) -> WorkSpec {
+pub(super) fn after(dependency: &str, manifest: Value) -> WorkSpec {
     WorkSpec {
         depends_on: vec![dependency.into()],
         ..spec_of(&[manifest])
@@ -135,7 +137,6 @@ async fn a_change_that_could_not_write_in_its_window_is_taken_back_also_after_a_
         let spec = || spec_of(&[config_map("b", "2")]);
         send_with(&agent, ("web", 2), spec(), within(30));
         agent.reported("web", 2, "ApiUnavailable").await;
-        send_with(&agent, ("web", 2), spec(), |it| it.repeats = true);
         if restarts {
             agent = TestAgent::resume(agent.stop().await).await.unwrap();
             let executor = agent.running.executor();
@@ -174,14 +175,167 @@ async fn a_change_whose_beginning_a_crash_has_lost_goes_on() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_freeze_does_not_hide_a_failure() {
-    let agent = TestAgent::start().await;
-    agent.apply("first", 1, &[config_map("a", "1")]).await;
-    agent.send("second", 2, &[config_map("a", "2")]);
-    agent.reported("second", 2, "Conflict").await;
-    freeze(&agent, order("team", "", true));
+async fn a_change_that_failed_before_it_wrote_does_not_start_under_a_hold() {
+    for is_frozen in [true, false] {
+        let agent = TestAgent::start().await;
+        agent.apply("first", 1, &[config_map("a", "1")]).await;
+        let spec = || spec_of(&[config_map("a", "2")]);
+        let window = if is_frozen { 3600 } else { 10 };
+        send_with(&agent, ("second", 2), spec(), within(window));
+        agent.reported("second", 2, "Conflict").await;
+        if is_frozen {
+            freeze(&agent, order("team", "second", false));
+        }
+        let status = agent.reported("second", 2, "Held").await.status.unwrap();
+        assert_eq!(status.state, "Pending");
+        agent.send_tombstone("first", 3);
+        agent.reported("first", 3, "Healthy").await;
+        rest().await;
+        assert_ne!(value(&agent, "a"), "2");
+
+        thaw(&agent);
+        send_with(&agent, ("second", 4), spec(), within(30));
+        agent.reported("second", 4, "Healthy").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_has_begun_is_not_taken_back_after_a_crash() {
+    for next in [None, Some(config_map("new", "2"))] {
+        let agent = TestAgent::start().await;
+        agent
+            .apply("web", 1, &[config_map("a", "1"), config_map("b", "1")])
+            .await;
+        let deletes = format!("DELETE {}", config_map_path(""));
+        agent.server.delay(&deletes, Duration::from_millis(10));
+        agent.server.fail(&format!("{deletes}b"));
+        // So that the change is saved before it has begun.
+        agent
+            .server
+            .delay(&format!("{WRITES}configmaps/new"), Duration::from_secs(5));
+        match next {
+            Some(manifest) => agent.send("web", 2, &[manifest]),
+            None => agent.send_tombstone("web", 2),
+        }
+        until("the first removal", || {
+            !agent.server.times_of(&deletes).is_empty()
+        })
+        .await;
+        agent.server.fail(SAVES);
+        until("its end", || value(&agent, "a") == Value::Null).await;
+        let server = agent.stop().await;
+        server.recover();
+
+        let agent = TestAgent::resume(server).await.unwrap();
+        freeze(&agent, order("team", "", false));
+        agent
+            .running
+            .executor()
+            .announce(Vec::new(), BatchKind::First);
+        agent.reported("web", 2, "Healthy").await;
+        assert_eq!(
+            [value(&agent, "a"), value(&agent, "b")],
+            [Value::Null, Value::Null]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_change_is_reported_without_the_status_controller() {
+    let server = FakeApiServer::default();
+    let agent = TestAgent::resume_with(server, |it| it.reports_status = false)
+        .await
+        .unwrap();
+    let spec = || spec_of(&[config_map("a", "1")]);
+    send_with(&agent, ("web", 1), spec(), within(0));
+    agent.reported("web", 1, "Held").await;
+    send_with(&agent, ("web", 2), spec(), within(30));
     rest().await;
-    agent.reported("second", 2, "Conflict").await;
+    assert_eq!(value(&agent, "a"), "1");
+    agent.reports.send_all_again();
+    assert_eq!(agent.reports.take().works, []);
+}
+
+/// It is Healthy only while its phase is Bound.
+fn claim() -> Value {
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}})
+}
+
+async fn set_phase(agent: &TestAgent, phase: &str) {
+    let path = "/api/v1/namespaces/shop/persistentvolumeclaims/data";
+    until("the claim", || agent.server.get(path).is_some()).await;
+    agent
+        .server
+        .edit(path, |it| it["status"] = json!({"phase": phase}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hotfix_does_not_make_a_revision_healthy_that_never_was() {
+    let agent = TestAgent::start().await;
+    agent.send("web", 1, &[config_map("a", "1"), claim()]);
+    rest().await;
+    freeze(&agent, order("team", "", true));
+    agent.edit_by_hand("a", "hotfix");
+    set_phase(&agent, "Bound").await;
+    rest().await;
+    let status = agent.reported("web", 1, "Held").await.status.unwrap();
+    assert_eq!(status.state, "Pending");
+    assert_eq!(value(&agent, "a"), "hotfix");
+
+    thaw(&agent);
+    agent.reported("web", 1, "Healthy").await;
+    assert_eq!(value(&agent, "a"), "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_work_tells_when_what_it_runs_breaks_and_recovers() {
+    let agent = TestAgent::start().await;
+    agent.send("web", 1, &[claim()]);
+    set_phase(&agent, "Bound").await;
+    agent.reported("web", 1, "Healthy").await;
+    freeze(&agent, order("team", "", false));
+    agent.send("web", 2, &[claim(), config_map("a", "2")]);
+    agent.reported("web", 2, "Pending").await;
+
+    set_phase(&agent, "Lost").await;
+    let status = agent
+        .reported("web", 2, "Progressing")
+        .await
+        .status
+        .unwrap();
+    assert_eq!(status.reason, "Held");
+    let object = &status.objects[0];
+    for part in [
+        "a freeze by ana",
+        "revision 1",
+        &object.reason,
+        &object.message,
+    ] {
+        assert!(status.message.contains(part), "{status:?}");
+    }
+    set_phase(&agent, "Bound").await;
+    let status = agent.reported("web", 2, "Pending").await.status.unwrap();
+    assert_eq!(status.reason, "Held");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_repair_or_a_restart_does_not_make_a_held_work_look_broken() {
+    let agent = TestAgent::start().await;
+    agent.apply("web", 1, &[config_map("a", "1")]).await;
+    freeze(&agent, order("team", "", false));
+    agent.send("web", 2, &[config_map("a", "2")]);
+    let server = agent.stop().await;
+    server.delay("GET /api/v1/configmaps", Duration::from_secs(8));
+    server.delay(WRITES, Duration::from_secs(2));
+    let agent = TestAgent::resume(server).await.unwrap();
+    let mut seen = statuses(&agent, 20).await;
+    agent.server.delete(&config_map_path("a"));
+    seen.extend(statuses(&agent, 20).await);
+    assert_eq!(value(&agent, "a"), "1");
+    assert!(!seen.is_empty());
+    for status in seen {
+        assert_eq!((&*status.state, &*status.reason), ("Pending", "Held"));
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,12 +1,10 @@
 //! Has a Work obey its holds, and notes when a change has begun.
 
-use towline_common::model::states::ObjectState;
-
 use super::{Reconciler, queue::Response};
 use crate::executor::{
     client::actions::ActionResult,
     decide::{
-        pass::{Pass, status::StatusOverride, summary::ObjectReport},
+        pass::{Pass, status::StatusOverride},
         state::work::WorkState,
     },
 };
@@ -18,8 +16,9 @@ impl Reconciler {
             pass.requeue(end);
         }
         let progress = &self.state.progress;
-        let is_waiting = progress.before.is_some() || !progress.has_content_of(&self.desired);
-        if is_waiting && let Some(start_by) = self.desired.start_by {
+        if progress.has_yet_to_begin(&self.desired)
+            && let Some(start_by) = self.desired.start_by
+        {
             pass.requeue(start_by.at);
         }
         if self.can_take_back()
@@ -53,17 +52,31 @@ impl Reconciler {
     }
 
     /// For after the decisions of a pass. `is_done` says that nothing is left to write or remove.
-    pub(super) fn note_beginning(&mut self, is_held: bool, is_done: bool, pass: &mut Pass) {
+    pub(super) fn note_beginning(&mut self, is_done: bool, pass: &mut Pass) {
         let progress = &self.state.progress;
         let active = progress.active.as_ref();
         let is_written = || active.is_some_and(|it| self.state.has_written(it.sequence));
-        // A revision that has failed has had its turn, and a hold must not hide that.
-        let is_failure = |it: &ObjectReport| it.finding.state == ObjectState::Failed;
-        let has_failed = || !is_held && pass.reports.iter().any(is_failure);
-        if progress.before.is_some() && (is_done || is_written() || has_failed()) {
-            self.state.note_begun();
+        if progress.before.is_some() && (is_done || is_written()) {
+            self.note_begun();
+            // This pass may have stopped for a hold that no longer applies.
+            pass.requeue_now |= self.is_stopped;
+            pass.is_transient |= self.is_stopped;
         }
-        pass.requeue_now |= is_held && (self.finds_change_begun() || self.can_take_back());
+        pass.requeue_now |= self.is_held && (self.finds_change_begun() || self.can_take_back());
+        if self.holds.has_lifted_stop {
+            self.work.executor.review_lifted_stop(&self.work.owner.work);
+        }
+    }
+
+    /// No hold can take the last change back any more.
+    pub(super) fn note_begun(&mut self) {
+        if self.state.progress.before.is_none() {
+            return;
+        }
+        self.state.progress_mut().before = None;
+        if let Some(version) = self.work.publish(&self.state.progress) {
+            self.version_begun = version;
+        }
     }
 
     /// For an answer to a request of the active revision.
@@ -73,17 +86,17 @@ impl Reconciler {
             Response::Apply(_, Ok(result)) => {
                 matches!(result, ActionResult::Stored(_) | ActionResult::HookDeleted)
             }
-            Response::Remove(_, result) => result.is_ok(),
-            Response::Apply(_, Err(_)) | Response::Unsent(_) => false,
+            // A removal is noted before it is sent.
+            Response::Apply(_, Err(_)) | Response::Remove(..) | Response::Unsent(_) => false,
         };
         if has_begun {
-            self.state.note_begun();
+            self.note_begun();
         }
     }
 
     /// Tells the Works that wait for this one's objects when it stops being held.
-    pub(super) fn tell_of_hold(&mut self, is_held: bool) {
-        let is_held = is_held || self.is_stopped;
+    pub(super) fn tell_of_hold(&mut self) {
+        let is_held = self.is_held || self.is_stopped;
         if std::mem::replace(&mut self.was_held, is_held) != is_held {
             self.work.executor.registry_changed.send_replace(());
         }

@@ -20,6 +20,8 @@ mod subscriptions;
 mod takeover;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod thaw_tests;
 
 use std::{sync::Arc, time::Duration};
 
@@ -58,6 +60,8 @@ pub(super) struct Reconciler {
     desired: Arc<Desired>,
     /// As the last pass found them.
     holds: Holds,
+    /// A hold keeps the latest directive back.
+    is_held: bool,
     /// A hold lets nothing be written.
     is_stopped: bool,
     /// A hold kept the last pass from something.
@@ -73,6 +77,9 @@ pub(super) struct Reconciler {
     throttle: ReportThrottle,
     /// The registry's version of this Work that must be saved before anything is deleted.
     version_to_save: u64,
+    /// That in which the change had begun. It must be saved before anything is pruned, or a hold
+    /// could take the change back after a crash, and make the objects again.
+    version_begun: u64,
     /// Of the last pass, while it has requests queued.
     span: Span,
 }
@@ -132,6 +139,7 @@ impl Reconciler {
             },
             desired: entry.desired.clone(),
             holds: Holds::default(),
+            is_held: false,
             is_stopped: false,
             was_held: false,
             state: WorkState::new(entry.progress.clone(), &entry.desired),
@@ -143,6 +151,7 @@ impl Reconciler {
             repairs: None,
             throttle: ReportThrottle::default(),
             version_to_save: entry.version,
+            version_begun: 0,
             span: Span::none(),
         }
     }
@@ -208,7 +217,10 @@ impl Reconciler {
         self.state.objects.shrink_to_fit();
         self.obey_holds(&mut pass);
         let blocked = self.advance_revision(&mut pass);
-        let is_held = blocked.as_ref().is_some_and(StatusOverride::is_hold);
+        self.is_held = blocked.as_ref().is_some_and(StatusOverride::is_hold);
+        self.is_stopped |= self
+            .holds
+            .prolongs_stop(&self.desired, &self.state.progress);
         self.receive_records();
         self.state.fit_plan(&self.desired);
         self.work.publish(&self.state.progress);
@@ -222,7 +234,7 @@ impl Reconciler {
         }
         let is_done_with_helm = self.take_over(&mut pass);
         let is_pruned = is_pruned && is_done_with_helm;
-        self.note_beginning(is_held, is_pruned, &mut pass);
+        self.note_beginning(is_pruned, &mut pass);
         let checks = self.follow_soak(blocked.is_none());
         // While discovery is asked again no watch is used, and each would lose its objects and its
         // backoff.
@@ -238,7 +250,7 @@ impl Reconciler {
             self.work.wake.notify_one();
         }
 
-        self.tell_of_hold(is_held);
+        self.tell_of_hold();
         self.report(
             latest.refused.as_deref(),
             blocked,

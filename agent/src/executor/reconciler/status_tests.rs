@@ -40,7 +40,7 @@ fn send_soak(agent: &TestAgent, sequence: u64, id: u64) {
 }
 
 /// Each status that would be sent in the next `seconds`.
-async fn statuses(agent: &TestAgent, seconds: u64) -> Vec<AssignmentStatus> {
+pub(super) async fn statuses(agent: &TestAgent, seconds: u64) -> Vec<AssignmentStatus> {
     let mut statuses = Vec::new();
     for _ in 0..seconds * 100 {
         sleep(Duration::from_millis(10)).await;

@@ -188,11 +188,17 @@ impl Reconciler {
             candidates,
             // In this order: until the other Works of its batch are here, nothing can be said of
             // new owners.
-            preconditions: gatherer.preconditions(self.version_to_save),
+            preconditions: gatherer.preconditions(self.version_to_save.max(self.version_begun)),
             new_owners: gatherer.new_owners(),
         };
         let destinations = gatherer.into_destinations();
         let decision = decide_prune(&snapshot, &mut self.state, pass);
+        // A removal leaves no stamp, so only what is saved tells after a crash that it was made.
+        if !decision.requests.is_empty() && self.state.progress.before.is_some() {
+            self.note_begun();
+            pass.wait_for_save();
+            return false;
+        }
         for Planned {
             request,
             source,
@@ -235,10 +241,9 @@ impl Reconciler {
         let sequence = desired.directive.sequence;
         let is_leaving = desired.directive.tombstone.is_some();
         let progress = &self.state.progress;
-        let is_held = blocked.as_ref().is_some_and(StatusOverride::is_hold);
         let running = progress.active.as_ref().filter(|it| it.was_healthy);
         let healthy_under_hold = running
-            .filter(|_| is_held && pass.are_wanted_healthy())
+            .filter(|_| self.is_held && pass.are_wanted_healthy())
             .map(|active| active.revision);
         let is_interrupted =
             blocked.is_none() && pass.reports.iter().any(|it| it.finding.reason == HELD);

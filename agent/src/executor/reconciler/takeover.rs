@@ -91,7 +91,7 @@ impl Reconciler {
                     tracing::info!(%work, "took over {}", in_flight.request.release);
                 }
                 if in_flight.request.action != RecordAction::Look {
-                    self.state.note_begun();
+                    self.note_begun();
                 }
                 self.record_requests = None;
                 record_outcome(in_flight.request, found, &mut self.state);

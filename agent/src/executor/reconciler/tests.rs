@@ -64,14 +64,7 @@ async fn a_deleted_or_edited_object_is_repaired() {
     let second = uid();
     assert_ne!(first, second);
 
-    agent.server.edit(&path, |object| {
-        object["data"]["key"] = "edited".into();
-        let managers = object["metadata"]["managedFields"].as_array_mut().unwrap();
-        managers[0]["fieldsV1"]["f:data"] = json!({});
-        let fields = json!({"f:data": {"f:key": {}}});
-        managers
-            .push(json!({"manager": "kubectl-edit", "operation": "Update", "fieldsV1": fields}));
-    });
+    agent.edit_by_hand("a", "edited");
     until("it is changed back", || {
         agent.server.get(&path).unwrap()["data"]["key"] == "1"
     })

@@ -22,7 +22,7 @@ use crate::{
         Executor,
         decide::state::{
             desired::Desired,
-            progress::{Progress, contents},
+            progress::{Progress, kept_contents},
         },
     },
     member::{ApiError, secrets::Secrets},
@@ -96,7 +96,7 @@ impl Saver {
         for key in executor.registry.lock().works.keys() {
             executor.unsaved.mark(key);
         }
-        if !executor.registry.lock().freezes.list.is_empty() {
+        if !executor.registry.lock().freezes_to_save().list.is_empty() {
             executor.unsaved.mark_freezes();
         }
         // A shard that a restore has put back may hold Works that have gone since.
@@ -146,11 +146,10 @@ impl Saver {
             freezes: None,
         };
         if index == FREEZES_SHARD {
-            shard.freezes = SavedFreezes::new(&executor.registry.lock().freezes);
+            shard.freezes = SavedFreezes::new(&executor.registry.lock().freezes_to_save());
         }
         for work in works {
-            let mut contents: Vec<_> = contents(&work.desired, &work.progress).collect();
-            contents.extend(work.progress.content_before());
+            let mut contents: Vec<_> = kept_contents(&work.desired, &work.progress).collect();
             contents.dedup_by_key(|content| content.digest());
             let mut bundles = Vec::new();
             for content in contents {

@@ -100,10 +100,17 @@ impl TestAgent {
 
     /// Starts from whatever has been saved on `server`.
     pub(super) async fn resume(server: FakeApiServer) -> Result<Self, NewerFormat> {
+        Self::resume_with(server, |_| ()).await
+    }
+
+    pub(super) async fn resume_with(
+        server: FakeApiServer,
+        adjust: impl FnOnce(&mut Context),
+    ) -> Result<Self, NewerFormat> {
         let secrets = Secrets::new(member_of(&server), Name::label("agent").unwrap());
         let saved = Saved::load(&secrets).await.unwrap();
         let reports = Arc::new(Reports::default());
-        let context = Context {
+        let mut context = Context {
             secrets,
             membership: Membership {
                 broker_id: "broker".into(),
@@ -116,6 +123,7 @@ impl TestAgent {
             monitor: Monitor::default(),
             repairs: Default::default(),
         };
+        adjust(&mut context);
         Ok(Self {
             server,
             running: Running::resume(context, saved)?,
@@ -137,9 +145,13 @@ impl TestAgent {
         let name = directive.name.clone();
         let executor = self.running.executor();
         executor.announce(vec![directive], BatchKind::Later);
-        executor.receive(Chunk {
+        self.send_bundle(&name, packed);
+    }
+
+    pub(super) fn send_bundle(&self, work: &str, packed: PackedBundle) {
+        self.running.executor().receive(Chunk {
             workspace: "team".into(),
-            name,
+            name: work.into(),
             data: packed.bytes,
             last: true,
             ..Chunk::default()
@@ -150,6 +162,19 @@ impl TestAgent {
         self.running
             .executor()
             .announce(vec![directive(work, revision, None)], BatchKind::Later);
+    }
+
+    /// Changes the value of a ConfigMap as `kubectl edit` would, which takes the field over.
+    pub(super) fn edit_by_hand(&self, name: &str, value: &str) {
+        self.server.edit(&config_map_path(name), |object| {
+            object["data"]["key"] = value.into();
+            let managers = object["metadata"]["managedFields"].as_array_mut().unwrap();
+            managers[0]["fieldsV1"]["f:data"] = json!({});
+            let fields = json!({"f:data": {"f:key": {}}});
+            let edit =
+                json!({"manager": "kubectl-edit", "operation": "Update", "fieldsV1": fields});
+            managers.push(edit);
+        });
     }
 
     /// Sends a revision, and waits until it is Healthy.

@@ -84,9 +84,6 @@ impl BrokerClient<'_> {
         let (inbound, welcome) = with_timeout(async {
             let mut inbound = client.sync_work(hello).await?.into_inner();
             let first = inbound.message().await?.unwrap_or_default();
-            if let Some(freezes) = first.freezes {
-                handler.obey(freezes.orders);
-            }
             Ok((inbound, first.welcome))
         })
         .await?;
@@ -209,7 +206,11 @@ impl<'a> Session<'a> {
             let message = inbound.try_next().await?.ok_or(LinkError::Ended)?;
             *self.last_heard.lock() = Instant::now();
             if let Some(freezes) = message.freezes {
-                self.handler.obey(freezes.orders);
+                if batch.is_empty() && message.directives.is_empty() {
+                    self.handler.obey(freezes.orders);
+                } else {
+                    self.handler.obey_with_batch(freezes.orders);
+                }
             }
             for summons in message.summonses {
                 if let Some(task) = answer(summons) {

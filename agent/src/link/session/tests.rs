@@ -28,6 +28,11 @@ impl SessionHandler for Recorder {
         self.0.lock().push(format!("{} freezes", orders.len()));
     }
 
+    fn obey_with_batch(&self, orders: Vec<FreezeOrder>) {
+        let line = format!("{} freezes with the batch", orders.len());
+        self.0.lock().push(line);
+    }
+
     fn announce(&self, directives: Vec<Directive>, kind: BatchKind) {
         let names: Vec<_> = directives.iter().map(|it| &*it.name).collect();
         let batch = match kind {
@@ -219,4 +224,16 @@ async fn freezes_count_before_the_directives_of_their_message_and_only_if_they_a
         broker.send(message).await;
     }
     assert_eq!(broker.handled().await, ["0 freezes", "first ", "later "]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn freezes_that_come_with_directives_or_amid_them_go_with_that_batch() {
+    let broker = Broker::connected().await;
+    for message in [part_of_batch("a"), SyncWorkResponse::default()] {
+        let freezes = Some(FreezeOrders::default());
+        broker.send(SyncWorkResponse { freezes, ..message }).await;
+    }
+    broker.send(end_of_batch("b")).await;
+    let waiting = "0 freezes with the batch";
+    assert_eq!(broker.handled().await, [waiting, waiting, "first a,b"]);
 }

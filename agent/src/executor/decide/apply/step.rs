@@ -134,6 +134,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) hold: Option<Hold>,
     /// This revision's object has been there before.
     pub(crate) was_applied: bool,
+    /// The whole revision has been Healthy here.
+    pub(crate) was_healthy: bool,
     pub(crate) has_drifted: bool,
     pub(crate) knows_autoscaler: bool,
     pub(crate) run: Option<&'a Run>,
@@ -175,10 +177,11 @@ pub(crate) fn next(situation: &Situation<'_>) -> Step {
     }
 }
 
-/// Under a freeze. An object that would be repaired is judged as it stands.
+/// Under a freeze. An object that would be repaired is judged as it stands, unless the revision has
+/// never been Healthy: a hotfix says nothing of whether that works.
 fn instead_of_write(situation: &Situation<'_>, purpose: Purpose) -> Step {
     match (&situation.presence, purpose) {
-        (Presence::Present { examination, .. }, Purpose::Repair) => {
+        (Presence::Present { examination, .. }, Purpose::Repair) if situation.was_healthy => {
             Step::Done(examination.health.clone())
         }
         // It may only have lost our label.
@@ -187,7 +190,7 @@ fn instead_of_write(situation: &Situation<'_>, purpose: Purpose) -> Step {
             "Missing",
             "it was deleted, and a freeze stops repairs",
         )),
-        (_, Purpose::Change) => Step::Stuck(Finding::new(
+        (Presence::Present { .. }, _) | (_, Purpose::Change) => Step::Stuck(Finding::new(
             ObjectState::Pending,
             HELD,
             "a hold keeps it from being written",

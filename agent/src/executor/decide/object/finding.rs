@@ -28,6 +28,12 @@ pub(crate) const ROLLING_OUT: &str = "RollingOut";
 pub(crate) const INSUFFICIENT_PODS: &str = "InsufficientPods";
 /// Of whatever the agent has yet to look at.
 pub(crate) const CHECKING: &str = "Checking";
+/// Of an object whose write is under way.
+pub(crate) const APPLYING: &str = "Applying";
+/// Of an object whose removal is under way.
+pub(crate) const PRUNING: &str = "Pruning";
+/// Of an object that is removed once the agent has saved its Work.
+pub(crate) const SAVING: &str = "Saving";
 
 /// One object's state, with the reason and the message that its status shows.
 #[derive(Debug, Clone, PartialEq)]

@@ -1,7 +1,7 @@
 //! Decides what a freeze or a closed window keeps the agent from doing for one Work.
 //!
-//! A change has begun once something has been written for it, or it has failed. A revision becomes
-//! the active one before that, so a hold that comes in between takes it back.
+//! A change has begun once something has been written for it, or its first removal is due. A
+//! revision becomes the active one before that, so a hold that comes in between takes it back.
 
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ pub(crate) struct Holds {
     pub(crate) freeze: Option<Arc<Freeze>>,
     /// The latest directive's `start_within` has run out.
     pub(crate) is_window_closed: bool,
+    /// A freeze that stopped repair was lifted with a change on its way.
+    pub(crate) has_lifted_stop: bool,
 }
 
 impl Holds {
@@ -52,6 +54,11 @@ impl Holds {
     /// Whether nothing at all may be written for the active revision.
     pub(crate) fn stops_writes(&self, desired: &Desired, progress: &Progress) -> bool {
         self.stops_repair() || self.takes_back(desired, progress)
+    }
+
+    /// Whether a stop outlasts its freeze, as the change that follows it is not active yet.
+    pub(crate) fn prolongs_stop(&self, desired: &Desired, progress: &Progress) -> bool {
+        self.has_lifted_stop && !progress.has_content_of(desired)
     }
 
     /// Of a directive that is kept back.

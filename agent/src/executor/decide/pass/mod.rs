@@ -93,7 +93,7 @@ impl Pass {
             .any(|it| Shortage::of(&self.reports[it.report].finding).is_some())
     }
 
-    fn wait_for_save(&mut self) {
+    pub(crate) fn wait_for_save(&mut self) {
         self.waits_on_save = true;
         self.waits_on_registry = true;
         self.is_transient = true;

@@ -63,11 +63,7 @@ pub(crate) fn readiness<'a>(desired: &'a Desired, progress: &Progress) -> Readin
         Ok(plan) => plan,
         Err(error) => return unsupported(error),
     };
-    let is_active = progress
-        .active
-        .as_ref()
-        .is_some_and(|active| active.content.digest() == content.digest());
-    if is_active {
+    if progress.has_content_of(desired) {
         return Readiness::Ready;
     }
     if directive.suspend {

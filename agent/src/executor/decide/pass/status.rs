@@ -12,7 +12,9 @@ use super::{
     summary::{ObjectReport, summarise},
 };
 use crate::executor::decide::{
-    object::finding::{CHECKING, INSUFFICIENT_PODS, NOT_OBSERVED},
+    object::finding::{
+        APPLYING, CHECKING, Cause, INSUFFICIENT_PODS, NOT_OBSERVED, PRUNING, SAVING,
+    },
     state::{
         desired::Desired,
         progress::{Progress, fingerprint},
@@ -22,17 +24,6 @@ use crate::executor::decide::{
 /// A state that lasts only as long as a request does is not worth a write to the broker's store,
 /// unless it lasts this long.
 pub(crate) const TRANSIENT_REPORT_DELAY: Duration = Duration::from_millis(250);
-/// The broker calls a Work Degraded that stops being Healthy, and people are told. So these reasons
-/// are first given `PASSING_REPORT_DELAY` to pass.
-const PASSING: [&str; 7] = [
-    CHECKING,
-    "Applying",
-    "Saving",
-    "Pruning",
-    "ApiUnavailable",
-    NOT_OBSERVED,
-    INSUFFICIENT_PODS,
-];
 const PASSING_REPORT_DELAY: Duration = Duration::from_secs(5);
 const DETAIL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -60,6 +51,15 @@ impl StatusOverride {
         self.reason == HELD
     }
 
+    /// For a hold under which the revision that runs has stopped being Healthy, as `running` says.
+    fn over_broken(self, running: &AssignmentStatus) -> Self {
+        let message = format!(
+            "{}; revision {} is no longer Healthy ({}): {}",
+            self.message, running.revision, running.reason, running.message
+        );
+        Self::new(AssignmentState::Progressing, self.reason, message)
+    }
+
     pub(crate) fn apply_to(self, status: &mut AssignmentStatus) {
         status.state = self.state.to_string();
         status.reason = self.reason.into();
@@ -78,15 +78,22 @@ pub(crate) fn work_status(
 ) -> AssignmentStatus {
     let is_leaving = desired.directive.tombstone.is_some();
     let reports = std::mem::take(&mut pass.reports);
-    let is_in_doubt = blocked.is_none() && progress.was_healthy();
+    let is_in_doubt =
+        blocked.as_ref().is_none_or(StatusOverride::is_hold) && progress.was_healthy();
     let is_unchecked = is_in_doubt && has_only(&reports, &[CHECKING]);
-    let may_pass = is_in_doubt && has_only(&reports, &PASSING);
+    let may_pass = is_in_doubt && has_only(&reports, &passing_reasons());
     let mut status = summarise(reports, is_leaving);
     if let Some(active) = &progress.active {
         status.revision = active.revision;
         status.digest = active.content.digest().to_string();
     }
-    if let Some(blocked) = blocked {
+    if let Some(mut blocked) = blocked {
+        if is_in_doubt && !pass.are_wanted_healthy() {
+            pass.may_pass = may_pass;
+            if !is_unchecked {
+                blocked = blocked.over_broken(&status);
+            }
+        }
         blocked.apply_to(&mut status);
     } else if !is_pruned && status.state == AssignmentState::Healthy {
         let message = "looking for objects of earlier revisions";
@@ -100,6 +107,20 @@ pub(crate) fn work_status(
         }
     }
     status
+}
+
+/// The broker calls a Work Degraded that stops being Healthy, and people are told. So these reasons
+/// are first given `PASSING_REPORT_DELAY` to pass.
+fn passing_reasons() -> [&'static str; 7] {
+    [
+        CHECKING,
+        APPLYING,
+        SAVING,
+        PRUNING,
+        Cause::ApiUnavailable.as_str(),
+        NOT_OBSERVED,
+        INSUFFICIENT_PODS,
+    ]
 }
 
 /// Whether each object that keeps the Work from being Healthy has one of these reasons.

@@ -8,7 +8,7 @@ use towline_common::model::{
     states::{HELD, ObjectState},
 };
 
-use crate::executor::decide::object::finding::Finding;
+use crate::executor::decide::object::finding::{Finding, PRUNING, SAVING};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Wait {
@@ -109,10 +109,10 @@ impl Wait {
                 "a Work that may take this object over is still being received",
             ),
             Self::Saving => (
-                "Saving",
+                SAVING,
                 "the agent must first save this revision in its namespace",
             ),
-            Self::Answer => ("Pruning", "it is being removed"),
+            Self::Answer => (PRUNING, "it is being removed"),
             Self::LaterObjects => (
                 "WaitingToPrune",
                 "it is removed after the objects that were applied later",

@@ -35,6 +35,15 @@ pub(crate) fn contents<'a>(
         .chain(progress.active.as_ref().map(|active| &active.content))
 }
 
+/// As [`contents`], and then the bundle that a hold would bring back.
+pub(crate) fn kept_contents<'a>(
+    desired: &'a Desired,
+    progress: &'a Progress,
+) -> impl Iterator<Item = &'a Arc<Content>> {
+    let before = progress.before.as_ref().and_then(|it| it.active.as_ref());
+    contents(desired, progress).chain(before.map(|active| &active.content))
+}
+
 /// How far the agent has got with one Work.
 #[derive(Clone, Default)]
 pub(crate) struct Progress {
@@ -85,8 +94,9 @@ impl Progress {
         }
     }
 
-    pub(crate) fn content_before(&self) -> Option<&Arc<Content>> {
-        Some(&self.before.as_ref()?.active.as_ref()?.content)
+    /// Whether what is desired is a change for which nothing has been written.
+    pub(crate) fn has_yet_to_begin(&self, desired: &Desired) -> bool {
+        self.before.is_some() || !self.has_content_of(desired)
     }
 
     /// Whether the active revision has been Healthy once, so that nothing was left of earlier ones.

@@ -156,13 +156,6 @@ impl WorkState {
         ours.any(|object| object.written_at == Some(sequence))
     }
 
-    /// No hold can take the last change back any more.
-    pub(crate) fn note_begun(&mut self) {
-        if self.progress.before.is_some() {
-            self.progress_mut().before = None;
-        }
-    }
-
     /// Has the active revision go on under a later directive for the same content.
     pub(crate) fn renumber(&mut self, directive: &Directive) {
         let sequence = directive.desired_sequence();

@@ -187,6 +187,7 @@ impl Previewer<'_> {
             was_applied: active.is_some_and(|active| {
                 active.is_complete && is_enforced(active.content.digest().to_string())
             }),
+            was_healthy: active.is_some_and(|active| active.was_healthy),
             has_drifted: !drift.is_empty(),
             knows_autoscaler: true,
             run: self.runs.by_hash.get(&*target.hash),

@@ -15,7 +15,7 @@ use crate::executor::decide::{
     },
     helm::ownership::{existing_policy, sharing_definitions},
     object::{
-        finding::{CHECKING, Finding},
+        finding::{APPLYING, CHECKING, Finding, SAVING},
         live::{Live, Stamp},
         ownership::{OwnerIntent, Ownership, own_stamp},
     },
@@ -93,7 +93,7 @@ impl Applier<'_> {
             Step::Act(Action::DeleteHook, _) if !self.is_progress_saved() => {
                 self.pass.wait_for_save();
                 let message = "it is deleted once the agent has saved its outcome";
-                (Finding::progressing("Saving", message), Applied::Untried)
+                (Finding::progressing(SAVING, message), Applied::Untried)
             }
             Step::Act(action, purpose) => {
                 let is_repair = purpose == Purpose::Repair && action.writes();
@@ -276,6 +276,7 @@ impl Applier<'_> {
             sequence: active.map_or(0, |active| active.sequence),
             hold: object.gate.hold,
             was_applied: self.was_applied(index),
+            was_healthy: progress.was_healthy(),
             has_drifted,
             knows_autoscaler,
             run: progress.runs.by_hash.get(&*target.hash),
@@ -369,7 +370,7 @@ impl Applier<'_> {
         let finding = if !action.writes() && self.state.progress.was_healthy() {
             Finding::progressing(CHECKING, "it is being read")
         } else {
-            Finding::progressing("Applying", "it is being applied")
+            Finding::progressing(APPLYING, "it is being applied")
         };
         (finding, applied)
     }

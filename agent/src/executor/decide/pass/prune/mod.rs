@@ -27,7 +27,10 @@ use super::{
     summary::ObjectReport,
 };
 use crate::executor::decide::{
-    object::{finding::Finding, ownership::is_part_of_agent},
+    object::{
+        finding::{Finding, PRUNING},
+        ownership::is_part_of_agent,
+    },
     prune::{candidate::PruneCandidate, wait::Wait},
     state::work::WorkState,
 };
@@ -287,7 +290,7 @@ impl Pruner<'_> {
         self.pass.is_transient = true;
         Some(Finding::new(
             ObjectState::Deleting,
-            "Pruning",
+            PRUNING,
             "it is being removed",
         ))
     }
