@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use towline_common::model::{bundle::Digest, states::AssignmentState};
+use towline_common::model::bundle::Digest;
 
 use crate::fleet::{
-    assignment::issue::{Notify, issue},
+    assignment::{
+        issue::{Notify, issue},
+        withheld_directive::is_pinned_before_rendering,
+    },
     brake::checks::{Confirmed, check_pin},
-    due::holds::{review_assignment, review_cluster},
+    due::holds::{assign_again, review_cluster},
     freeze::check_reason,
     hold::active::Hold,
     model::{
@@ -69,11 +72,8 @@ fn running_revision(assignment: &Assignment) -> Option<u32> {
     if let Some(WithheldDirective::Unsent { agent_has }) = assignment.withheld_directive() {
         return agent_has;
     }
-    let report = assignment.report.as_ref()?;
-    if report.state == AssignmentState::Pending && !assignment.suspend {
-        return assignment.previous.or(assignment.desired.revision());
-    }
-    Some(report.status.decode().revision)
+    let reported = || Some(assignment.report.as_ref()?.status.decode().revision);
+    assignment.sent_in_place_of().or_else(reported)
 }
 
 pub(crate) fn pin(tx: &mut Tx, draft: PinDraft, confirmed: Confirmed) -> Result<()> {
@@ -113,8 +113,12 @@ pub(crate) fn pin(tx: &mut Tx, draft: PinDraft, confirmed: Confirmed) -> Result<
         cancel_rendering(&mut next, number);
     }
     next.pin = Some(Arc::new(pin));
-    issue(tx, at, next, Notify::IfChanged);
-    review_assignment(tx, at);
+    let notify = if is_pinned_before_rendering(tx, at, &next) {
+        Notify::Always
+    } else {
+        Notify::IfChanged
+    };
+    store(tx, at, next, notify);
     if confirmed == Confirmed::Yes {
         confirm_rendering(tx, at);
     }
@@ -158,9 +162,13 @@ pub(crate) fn unpin(tx: &mut Tx, at: &AssignmentKey) -> Result<()> {
     };
     let message = format!("no longer pinned at revision {}", pin.revision);
     tx.record_action(Event::new("ClusterUnpinned", message).on_assignment(at));
-    issue(tx, at, next, Notify::IfChanged);
-    review_assignment(tx, at);
-    // Those that depend on it may have been deferred.
-    review_cluster(tx, &at.cluster);
+    store(tx, at, next, Notify::IfChanged);
     Ok(())
+}
+
+/// For an assignment whose pin has changed. Works that depend on it may have been deferred.
+fn store(tx: &mut Tx, at: &AssignmentKey, next: Assignment, notify: Notify) {
+    issue(tx, at, next, notify);
+    review_cluster(tx, &at.cluster);
+    assign_again(tx, at);
 }

@@ -1,6 +1,7 @@
 //! The agents that are connected to this broker, and what waits to be sent to each.
 
 mod error;
+mod freezes;
 mod limit;
 mod outbox;
 mod registry;

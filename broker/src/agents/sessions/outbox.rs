@@ -12,16 +12,15 @@ use towline_common::{
     model::{bundle::Digest, clock::Time},
     runtime::trace_context,
 };
-use towline_proto::v1::{Chunk, Directive, FreezeOrders, SyncWorkResponse};
+use towline_proto::v1::{Chunk, Directive, SyncWorkResponse};
 
-use super::session::PendingDirectives;
+use super::{freezes::KnownFreezes, session::PendingDirectives};
 use crate::{
     fleet::{
         Fleet,
         assignment::{directive::directive, withheld_directive::add_start_terms},
         records::{AssignmentKey, Desired, Key},
         recovery::compare::HeldWork,
-        session::freeze_orders::freeze_orders,
     },
     metrics::Metrics,
     store::bundles::{Bundles, SharedBundle},
@@ -35,12 +34,7 @@ const UNREADABLE_RETRY_DELAY: Duration = Duration::from_secs(5);
 pub(crate) struct Outbox {
     /// Everything up to here is covered by what was queued at the start.
     started_at: u64,
-    /// The owner's record of the cluster.
-    host: Option<Key>,
-    /// The sequences of the freezes that the agent was last told of.
-    known_freezes: Vec<u64>,
-    /// Set while it has yet to be told.
-    freezes: Option<FreezeOrders>,
+    freezes: KnownFreezes,
     /// By Work: the bundle that the agent has, or is being sent.
     bundles: HashMap<Key, Digest>,
     directives: VecDeque<Directive>,
@@ -81,8 +75,7 @@ impl Outbox {
     pub(crate) fn new(fleet: &Fleet, cluster: &Key, held: &HashMap<Key, HeldWork>) -> Self {
         let mut outbox = Self {
             started_at: fleet.sequence,
-            host: Some(cluster.clone()),
-            freezes: Some(FreezeOrders::default()),
+            freezes: KnownFreezes::of(cluster),
             batch_open: true,
             ..Self::default()
         };
@@ -118,15 +111,15 @@ impl Outbox {
         }
     }
 
+    /// A rendering that fails, or comes out the same, brings no directive. So while this is true,
+    /// the session must look at the fleet now and then.
+    pub(crate) fn awaits_rendering(&self) -> bool {
+        self.freezes.awaits_rendering()
+    }
+
     fn queue_freezes(&mut self, fleet: &Fleet) {
-        let Some(host) = &self.host else {
-            return;
-        };
-        let orders = freeze_orders(fleet, host, Time::now());
-        let sequences: Vec<_> = orders.iter().map(|order| order.sequence).collect();
-        if sequences != self.known_freezes {
-            self.known_freezes = sequences;
-            self.freezes = Some(FreezeOrders { orders });
+        for rendered in self.freezes.update(fleet) {
+            self.queue(fleet, &rendered);
         }
     }
 
@@ -189,7 +182,7 @@ impl Outbox {
 
     /// Resolves when there is something to send.
     pub(crate) async fn ready(&self) {
-        if self.batch_open || self.freezes.is_some() || !self.turns.is_empty() {
+        if self.batch_open || self.freezes.unsent.is_some() || !self.turns.is_empty() {
             return;
         }
         match self.postponed.front() {
@@ -204,7 +197,7 @@ impl Outbox {
         metrics: &Metrics,
     ) -> SyncWorkResponse {
         let mut message = SyncWorkResponse {
-            freezes: self.freezes.take(),
+            freezes: self.freezes.unsent.take(),
             ..SyncWorkResponse::default()
         };
         let mut room = MESSAGE_BYTES;

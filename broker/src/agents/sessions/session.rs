@@ -93,17 +93,16 @@ impl Session {
     }
 
     /// Merges a commit's changes with those that have not been taken yet.
-    pub(super) fn add_directives(&self, fleet: &Arc<Fleet>, keys: Vec<AssignmentKey>) {
+    pub(crate) fn add_directives(&self, fleet: &Arc<Fleet>, keys: Vec<AssignmentKey>) {
         let mut pending = self.directives.lock();
-        let mut changed = pending
-            .take()
-            .map(|earlier| earlier.changed)
-            .unwrap_or_default();
-        changed.extend(keys);
-        *pending = Some(PendingDirectives {
+        let pending = pending.get_or_insert_with(|| PendingDirectives {
             fleet: fleet.clone(),
-            changed,
+            changed: BTreeSet::new(),
         });
+        if fleet.sequence > pending.fleet.sequence {
+            pending.fleet = fleet.clone();
+        }
+        pending.changed.extend(keys);
         self.has_pending.notify_one();
     }
 

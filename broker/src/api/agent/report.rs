@@ -218,6 +218,7 @@ fn read_work(report: WorkReport) -> Result<WorkUpdate, ReportError> {
         work,
         sequence: report.sequence,
         state,
+        has_repair: status.last_repair.is_some(),
         status: Encoded::new(&status),
         removed: report.removed,
     })

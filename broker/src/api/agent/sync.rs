@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 use towline_common::{
@@ -35,6 +35,7 @@ const MAX_HELD: usize = 50_000;
 /// An agent that renews its certificate or hands over to its standby is back within this, and never
 /// shows as Unknown.
 const RECONNECT_GRACE: Duration = Duration::from_secs(3);
+const RENDERING_POLL: Duration = Duration::from_secs(1);
 const RECORD_END_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) struct SyncWork {
@@ -194,7 +195,7 @@ impl SyncWork {
                 break;
             }
             self.sessions.mark_end_unrecorded(number);
-            tokio::time::sleep(RECORD_END_RETRY_DELAY).await;
+            sleep(RECORD_END_RETRY_DELAY).await;
         }
         self.sessions.mark_end_recorded(number);
     }
@@ -216,6 +217,9 @@ impl SyncWork {
             tokio::select! {
                 () = outbox.ready() => {}
                 () = session.has_pending.notified() => {}
+                () = sleep(RENDERING_POLL), if outbox.awaits_rendering() => {
+                    session.add_directives(&self.state.fleet(), Vec::new());
+                }
             }
             // The message is put together only when there is room for it, so that it holds the
             // latest.

@@ -65,10 +65,10 @@ pub(super) fn work_hold_views(fleet: &Fleet, key: &Key) -> Vec<v1::Hold> {
     views
 }
 
-/// "held by ...". With none at hand, one has just ended or holds a dependency.
+/// "held by ...". With none at hand, one has just ended or holds another Work.
 pub(super) fn held_by(holds: &[v1::Hold]) -> String {
     if holds.is_empty() {
-        return "held until its window opens, or a Work that it depends on is released".into();
+        return "held along with a Work that it depends on or that depends on it, or about to be released".into();
     }
     let messages: Vec<_> = holds.iter().map(|hold| hold.message.as_str()).collect();
     format!("held by {}", messages.join("; and by "))

@@ -36,6 +36,20 @@ pub(crate) fn set_divergence(tx: &mut Tx, key: &AssignmentKey, divergence: Optio
     issue(tx, key, next, notify);
 }
 
+/// The cluster has moved on from what the store last heard of it, so the directive is a change to
+/// it again, which holds must stop.
+pub(crate) fn forget_report(tx: &mut Tx, key: &AssignmentKey) {
+    let Some(old) = tx.assignments.get(key) else {
+        return;
+    };
+    let next = Assignment {
+        report: None,
+        was_healthy: false,
+        ..Assignment::clone(old)
+    };
+    tx.put_assignment(key, Some(next));
+}
+
 /// Somebody has said what a Work is to be, which ends the divergence of the clusters that it is
 /// placed on.
 pub(crate) fn end_divergence(tx: &mut Tx, work: &Key) {

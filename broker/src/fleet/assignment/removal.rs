@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use towline_common::model::names::Name;
+
 use super::{
     issue::{Notify, Reissue, issue},
     withheld_change::{set_revision, withhold},
@@ -74,7 +76,47 @@ fn wait_to_remove(tx: &Tx, key: &AssignmentKey, work: &Work, old: &Assignment) -
         return None;
     }
     let for_pin = pin_on(tx, key, old).map(|_| Wait::default());
-    for_pin.or_else(|| Barrier::at(tx, key, work, tx.now).to_change(false))
+    let has_held_dependent = || {
+        let mut retained = tx.retained_on(&key.cluster);
+        retained.any(|other| other != key && kept_dependencies(tx, other).contains(&key.work))
+    };
+    for_pin
+        .or_else(|| Barrier::at(tx, key, work, tx.now).to_change(false))
+        .or_else(|| has_held_dependent().then(Wait::default))
+}
+
+/// The Works that a copy whose removal is held depends on. Removal goes in reverse, so they stay.
+fn kept_dependencies(fleet: &Fleet, key: &AssignmentKey) -> Vec<Name> {
+    let assignment = &fleet.assignments[key];
+    let work = fleet.works.get(&key.work_key());
+    let Some(work) = work.filter(|_| assignment.withheld_change() == Some(WithheldChange::Removal))
+    else {
+        return Vec::new();
+    };
+    let running = assignment.running_removal_spec.as_ref();
+    let spec = running.map_or(&work.spec, |RemovalSpec(spec)| spec);
+    let names = spec.depends_on.iter();
+    names
+        .filter_map(|name| Name::subdomain(name).ok())
+        .collect()
+}
+
+/// Takes back the tombstones that this change has already given to a held copy's dependencies.
+fn keep_dependencies(tx: &mut Tx, dependent: &AssignmentKey) {
+    for name in kept_dependencies(tx, dependent) {
+        let key = AssignmentKey::new(&dependent.cluster.beside(&name), &dependent.cluster.name);
+        let before = tx.before().assignments.get(&key).cloned();
+        if let Some(before) = before.filter(|before| before.digest().is_some())
+            && tx
+                .assignments
+                .get(&key)
+                .is_some_and(|it| it.has_tombstone())
+            && let Some(work) = tx.works.get(&key.work_key()).cloned()
+        {
+            tx.put_assignment(&key, Some(Assignment::clone(&before)));
+            withhold_removal(tx, &key, &work, &before, Wait::default());
+        }
+    }
 }
 
 /// The copy is retained, and so counts as leaving while it goes on running.
@@ -89,8 +131,10 @@ fn withhold_removal(tx: &mut Tx, key: &AssignmentKey, work: &Work, old: &Assignm
         progress: None,
         ..old.clone()
     };
+    next.edit_withheld(|withheld| withheld.review_at = None);
     withhold(&mut next, WithheldChange::Removal, wait);
     issue(tx, key, next, Notify::IfChanged);
+    keep_dependencies(tx, key);
 }
 
 /// Unless a hold keeps it back.

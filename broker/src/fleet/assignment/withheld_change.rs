@@ -7,7 +7,7 @@ use crate::fleet::{
         barrier::{Barrier, Wait},
     },
     model::tx::Tx,
-    records::{Assignment, AssignmentKey, Phase, WithheldChange, Work},
+    records::{Assignment, AssignmentKey, Phase, Step, WithheldChange, Work},
 };
 
 /// `wanted` is the revision that the cluster would run if nothing held it.
@@ -27,7 +27,12 @@ pub(crate) fn set_revision(
         moved.urgent = change == WithheldChange::Revision && is_urgent(work, next, &moved);
         let for_pin = is_at_pin.then(Wait::default);
         match for_pin.or_else(|| Barrier::at(tx, key, work, tx.now).to_change(moved.urgent)) {
-            Some(wait) => withhold(next, change, wait),
+            Some(wait) => {
+                take_back_unreceived(tx, key, next, work);
+                if change_between(next, &moved).is_some() {
+                    withhold(next, change, wait);
+                }
+            }
             None => *next = moved,
         }
     } else {
@@ -37,6 +42,18 @@ pub(crate) fn set_revision(
         || (is_at_pin && wanted != pinned);
     if is_kept_behind {
         withhold(next, WithheldChange::Revision, Wait::default());
+    }
+}
+
+/// A rollout that has ended the cluster's turn before the revision got there must not leave that
+/// revision to arrive when the hold ends.
+fn take_back_unreceived(tx: &Tx, key: &AssignmentKey, next: &mut Assignment, work: &Work) {
+    let stored = tx.assignments.get(key).and_then(|stored| stored.progress);
+    if let Some(Step::Sent { from, .. }) = stored.map(|progress| progress.step)
+        && next.awaits_turn()
+        && next.pin.is_none()
+    {
+        point_at_revision(tx, key, next, work, from);
     }
 }
 
@@ -53,9 +70,6 @@ fn change_between(old: &Assignment, new: &Assignment) -> Option<WithheldChange> 
         Some(WithheldChange::Revision)
     } else if inputs(old) != inputs(new) {
         Some(WithheldChange::Rendering)
-    } else if old.digest() != new.digest() {
-        // The Work has been made anew, and has come to the same number.
-        Some(WithheldChange::Revision)
     } else {
         None
     }

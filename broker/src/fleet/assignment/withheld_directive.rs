@@ -42,6 +42,27 @@ fn wait_to_send(
     wait.or(for_pin).filter(|_| !assignment.has_started())
 }
 
+/// It is pinned to the revision that it runs, and has not started on this other rendering of it.
+pub(crate) fn is_pinned_before_rendering(
+    fleet: &Fleet,
+    key: &AssignmentKey,
+    assignment: &Assignment,
+) -> bool {
+    let (Some(pin), Some(report)) = (pin_on(fleet, key, assignment), &assignment.report) else {
+        return false;
+    };
+    let running = report.status.decode();
+    let desired = assignment.digest().map(|digest| digest.to_string());
+    running.revision == pin.revision && desired.is_some_and(|digest| digest != running.digest)
+}
+
+/// What a directive that the agent has waits for.
+fn wait_to_start(tx: &Tx, key: &AssignmentKey, assignment: &Assignment) -> Option<Wait> {
+    let for_pin = is_pinned_before_rendering(tx, key, assignment).then(Wait::default);
+    let wait = barrier_at(tx, key, tx.now).to_directive(assignment.has_urgent_directive());
+    wait.or(for_pin)
+}
+
 fn mark(next: &mut Assignment, directive: WithheldDirective, wait: Wait) {
     next.edit_withheld(|withheld| {
         withheld.directive = Some(directive);
@@ -58,20 +79,28 @@ pub(super) fn review_directive(
     next: &mut Assignment,
 ) -> bool {
     let marked = next.withheld_directive();
-    let has_new_content = old.is_none_or(|old| old.desired != next.desired);
+    let ends_divergence =
+        old.is_some_and(|it| it.divergence.is_some()) && next.divergence.is_none();
+    let has_new_content = ends_divergence || old.is_none_or(|old| old.desired != next.desired);
     let has_content = !matches!(next.desired, Desired::Wait { .. });
     let directive = match marked {
         Some(unsent @ WithheldDirective::Unsent { .. }) => Some(unsent),
         _ if has_new_content => has_content.then(|| WithheldDirective::Unsent {
-            agent_has: old.and_then(|old| old.desired.revision()),
+            agent_has: old
+                .filter(|_| !ends_divergence)
+                .and_then(|old| old.desired.revision()),
         }),
         marked => marked,
     };
     let wait = directive.and_then(|directive| match directive {
-        WithheldDirective::Unsent { agent_has } => wait_to_send(tx, key, next, agent_has),
-        WithheldDirective::Unstarted => {
-            barrier_at(tx, key, tx.now).to_directive(next.has_urgent_directive())
+        // What is about to be replaced is not worth sending.
+        WithheldDirective::Unsent { .. }
+            if marked.is_some() && !next.has_content() && !next.suspend =>
+        {
+            Some(Wait::default())
         }
+        WithheldDirective::Unsent { agent_has } => wait_to_send(tx, key, next, agent_has),
+        WithheldDirective::Unstarted => wait_to_start(tx, key, next),
     });
     match directive.zip(wait) {
         Some((directive, wait)) => mark(next, directive, wait),
@@ -106,7 +135,7 @@ pub(crate) fn follow_held_report(
 ) {
     if is_held {
         let until = Some(tx.now + RETRY_DELAY);
-        let wait = barrier_at(tx, key, tx.now).to_directive(next.has_urgent_directive());
+        let wait = wait_to_start(tx, key, next);
         mark(
             next,
             WithheldDirective::Unstarted,
@@ -131,6 +160,11 @@ pub(crate) fn add_start_terms(
     let Some(assignment) = fleet.assignments.get(key) else {
         return;
     };
+    // Agents know nothing of pins, so to them it is a window that has closed.
+    if is_pinned_before_rendering(fleet, key, assignment) {
+        directive.start_within = Some(Default::default());
+        return;
+    }
     if barrier.is_absent() {
         return;
     }

@@ -3,6 +3,7 @@
 use towline_common::model::names::Labels;
 
 use crate::fleet::{
+    assignment::divergence::forget_report,
     cluster::{
         record::cluster_to_edit,
         remove::{erase_cluster, revoke_member},
@@ -13,7 +14,7 @@ use crate::fleet::{
         tx::Tx,
     },
     placement::place::place_cluster,
-    records::{AgentStatus, Applicant, Assignment, Cluster, Grant, Key, Member, Revocation, Token},
+    records::{AgentStatus, Applicant, Cluster, Grant, Key, Member, Revocation, Token},
 };
 
 pub(crate) fn approve_cluster(tx: &mut Tx, key: &Key, expected_version: &str) -> Result<()> {
@@ -97,13 +98,8 @@ pub(crate) fn admit(
 /// What a replaced member has said is not true of the new one.
 fn forget_reports(tx: &mut Tx, host: &Key) {
     for record in tx.records_of(host) {
-        for (at, assignment) in tx.copy_assignments_on(&record) {
-            let next = Assignment {
-                report: None,
-                was_healthy: false,
-                ..Assignment::clone(&assignment)
-            };
-            tx.put_assignment(&at, Some(next));
+        for (at, _) in tx.copy_assignments_on(&record) {
+            forget_report(tx, &at);
         }
     }
 }

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use towline_common::model::clock::Time;
 
 use crate::fleet::{
-    assignment::{
-        issue::{Notify, Reissue, issue},
-        removal::unassign,
-    },
+    assignment::{issue::Reissue, removal::unassign},
     model::{changes::RecordKey, event::Event, fleet::Fleet, tx::Tx},
     placement::assign::assign,
     records::{Assignment, AssignmentKey, Cluster, FreezeKey, Key},
@@ -88,32 +85,33 @@ fn may_end_a_hold(tx: &Tx, key: &Key) -> bool {
     old.meta.version != new.meta.version || has_returned(old, new)
 }
 
-/// A cluster's Works are reviewed together, as they may hand objects to each other.
+/// Decides afresh what a cluster is to run of the Works that something was withheld from. What is
+/// still held is noted again. They are reviewed together, as they may wait for each other.
 pub(crate) fn review_cluster(tx: &mut Tx, cluster: &Key) {
-    for (at, assignment) in tx.copy_assignments_on(cluster) {
-        if assignment.withheld.is_some() {
-            review_assignment(tx, &at);
-        }
+    let mut withheld = tx.copy_assignments_on(cluster);
+    withheld.retain(|(_, assignment)| assignment.withheld.is_some());
+    for (at, assignment) in &withheld {
+        let mut next = Assignment::clone(assignment);
+        next.edit_withheld(|withheld| {
+            withheld.change = None;
+            withheld.review_at = None;
+        });
+        tx.put_assignment(at, Some(next));
+    }
+    for (at, _) in &withheld {
+        assign_again(tx, at);
     }
 }
 
-/// Decides afresh what the cluster is to run. What is still held is noted again.
-pub(crate) fn review_assignment(tx: &mut Tx, key: &AssignmentKey) {
+/// As the placement last decided.
+pub(crate) fn assign_again(tx: &mut Tx, key: &AssignmentKey) {
     let work = tx.works.get(&key.work_key()).cloned();
-    let (Some(work), Some(old)) = (work, tx.assignments.get(key)) else {
+    let (Some(work), Some(old)) = (work, tx.assignments.get(key).cloned()) else {
         return;
     };
-    let mut next = Assignment::clone(old);
-    next.edit_withheld(|withheld| {
-        withheld.change = None;
-        withheld.review_at = None;
-    });
-    let is_leaving = next.is_leaving();
-    let shares = next.shares.clone();
-    issue(tx, key, next, Notify::IfChanged);
-    if is_leaving {
+    if old.is_leaving() {
         unassign(tx, key, &work, Reissue::None);
     } else if let Some(cluster) = tx.clusters.get(&key.cluster).cloned() {
-        assign(tx, key, &work, &cluster, shares, Reissue::None);
+        assign(tx, key, &work, &cluster, old.shares.clone(), Reissue::None);
     }
 }

@@ -64,8 +64,15 @@ fn work_transition(before: &Fleet, after: &Fleet, key: &Key) -> Option<Transitio
         AssignmentState::Diverged,
     ];
     let is_failing = troubles.into_iter().any(|state| counts.of(state) > 0);
-    if !is_failing && counts.of(AssignmentState::Healthy) < counts.targets() {
-        return None;
+    let healthy = counts.of(AssignmentState::Healthy);
+    if !is_failing && healthy < counts.targets() {
+        let is_well = healthy + counts.healthy_before == counts.targets();
+        let has_recovered = is_well && work.announced == Some(WorkState::Degraded);
+        return has_recovered.then(|| Transition {
+            event: Event::new("WorkHealthyAgain", "").on_work(key),
+            message: "every cluster is Healthy with what it runs".into(),
+            announces: Some((key.clone(), WorkState::Progressing)),
+        });
     }
 
     let old = work_condition(before, key, old_work).state;
@@ -99,7 +106,9 @@ fn reason_to_tell(
         (WorkState::Degraded, _) => Some("WorkDegraded"),
         (WorkState::Healthy, Some(WorkState::Degraded)) => Some("WorkHealthyAgain"),
         (WorkState::Healthy, Some(WorkState::Failed)) => Some("WorkHealthy"),
-        (WorkState::Healthy, None) if !is_return => Some("WorkHealthy"),
+        (WorkState::Healthy, None | Some(WorkState::Progressing)) if !is_return => {
+            Some("WorkHealthy")
+        }
         _ => None,
     }
 }

@@ -58,13 +58,18 @@ impl StatusOverride {
         let withheld = assignment.withheld_change();
         let is_kept_back =
             withheld == Some(WithheldChange::Revision) || assignment.withheld_directive().is_some();
+        // A failure on a revision that is about to be replaced is no longer news. One on the revision
+        // that the cluster is to stay at is, and no hold may hide it.
+        let is_its_own = !assignment.is_behind() || assignment.pin.is_some();
+        let answered = assignment.valid_answer().map(|report| report.state);
+        let has_failed = answered == Some(AssignmentState::Failed) && !assignment.was_healthy;
         let cause = match assignment.progress.map(|progress| progress.step) {
             _ if assignment.divergence == Some(Divergence::Open) => Self::Diverged,
-            _ if is_kept_back && connectivity == Connectivity::Up => Self::Held,
-            Some(Step::Waiting) if connectivity == Connectivity::Up => Self::AwaitsTurn,
-            _ if assignment.render_failure().is_some() && !assignment.is_behind() => {
-                Self::RenderFailed
+            _ if assignment.render_failure().is_some() && is_its_own => Self::RenderFailed,
+            _ if is_kept_back && connectivity == Connectivity::Up => {
+                return (!is_its_own || !has_failed).then_some(Self::Held);
             }
+            Some(Step::Waiting) if connectivity == Connectivity::Up => Self::AwaitsTurn,
             Some(Step::TimedOut) => Self::TimedOut,
             _ if assignment.breach.is_some() && !assignment.is_behind() => Self::CheckFailed,
             _ if connectivity != Connectivity::Up => Self::Unreachable(connectivity),
@@ -127,7 +132,7 @@ impl Standing {
             state,
             is_held: pending_for == Some(StatusOverride::Held),
             is_healthy_before: pending_for.is_some_and(StatusOverride::is_a_wait)
-                && assignment.is_healthy(),
+                && assignment.runs_well(),
         }
     }
 }

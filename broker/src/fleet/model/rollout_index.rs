@@ -170,7 +170,8 @@ fn categorize(
         Category::FailedSilent
     };
     let is_withheld = assignment.withheld_change() == Some(WithheldChange::Revision);
-    let is_stopped_short = assignment.withheld_directive().is_some();
+    let is_stopped_short =
+        assignment.withheld_directive().is_some() && reported != Some(AssignmentState::Failed);
     match progress.step {
         _ if assignment.divergence == Some(Divergence::Open) => Category::Deferred,
         Step::Waiting if is_up && is_withheld && assignment.pin.is_some() => Category::Pinned,

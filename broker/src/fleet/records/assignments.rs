@@ -284,12 +284,26 @@ impl Assignment {
         let (Some(digest), Some(report)) = (self.digest(), &self.report) else {
             return false;
         };
-        let is_under_way = report.state != AssignmentState::Pending;
+        let is_under_way = !matches!(
+            report.state,
+            AssignmentState::Pending | AssignmentState::Diverged
+        );
         self.was_healthy || is_under_way && report.status.decode().digest == digest.to_string()
     }
 
-    /// It was Healthy in this desired state, and its answer says that it is broken.
+    /// Like [`Self::is_healthy`], also of what it runs while its directive is withheld.
+    pub(crate) fn runs_well(&self) -> bool {
+        let reported = self.report.as_ref().map(|report| report.state);
+        let is_withheld = self.withheld_directive().is_some();
+        self.is_healthy() || is_withheld && reported == Some(AssignmentState::Healthy)
+    }
+
+    /// What it runs was Healthy, and its last report says that it is broken.
     pub(crate) fn has_broken(&self) -> bool {
+        if self.withheld_directive().is_some() {
+            let state = self.report.as_ref().map(|report| report.state);
+            return state == Some(AssignmentState::Degraded);
+        }
         let state = self.valid_answer().map(|report| report.state);
         self.was_healthy
             && matches!(
@@ -459,6 +473,6 @@ impl Report {
 
     /// The agent has the change, and a freeze or a closed window keeps it from starting.
     pub(crate) fn is_held(&self) -> bool {
-        self.state == AssignmentState::Pending && self.status.decode().reason == HELD
+        self.state != AssignmentState::Healthy && self.status.decode().reason == HELD
     }
 }

@@ -30,7 +30,8 @@ pub(crate) struct Rollout {
     /// The soak is over, and the stage's clusters have been asked to report again.
     #[serde(rename = "confirming", default, skip_serializing_if = "is_default")]
     pub(crate) confirming: bool,
-    /// A check has gone without an answer during the soak, which starts over when all have one.
+    /// During the soak a check has gone without an answer, or repair was stopped. The soak starts
+    /// over when that has ended.
     #[serde(rename = "unchecked", default, skip_serializing_if = "is_default")]
     pub(crate) unchecked: bool,
     /// Failures that somebody has resumed past.

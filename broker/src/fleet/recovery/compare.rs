@@ -11,7 +11,7 @@ use super::{
     revival::record_revival,
 };
 use crate::fleet::{
-    assignment::divergence::set_divergence,
+    assignment::divergence::{forget_report, set_divergence},
     model::{event::Event, fleet::Fleet, tx::Tx},
     records::{Assignment, AssignmentKey, Cluster, DivergedWork, Divergence, Key},
     status::cluster::divergence_message,
@@ -122,6 +122,9 @@ fn resolve_if_possible(tx: &mut Tx, key: &AssignmentKey, held: &HeldWork) -> Opt
     let overruled = is_overruled(tx, key, held.sequence);
     let is_assigned = tx.assignments.contains_key(key);
     let desired = tx.assignments.get(key).and_then(|it| it.digest());
+    if desired != held.digest {
+        forget_report(tx, key);
+    }
     let Some(digest) = held.digest else {
         // The lost tombstone may have released newer objects, which a later sequence would
         // overwrite.

@@ -24,7 +24,7 @@ pub(crate) enum RolloutAction {
     Extend(Name),
     StartSoak(String),
     StopSoak,
-    /// A check gets no answer, so the time that the stage has soaked proves nothing.
+    /// A check gets no answer, or repair is stopped, so the time that the stage has soaked proves nothing.
     SpoilSoak,
     /// The soak of this stage is over, and its clusters are to say that they are still Healthy.
     Confirm(u8),
@@ -100,12 +100,11 @@ fn end_of_stage(snapshot: &RolloutSnapshot<'_>, stopwatch: &Stopwatch) -> Option
     let has_enough = counts.of(Category::Healthy) + undecided >= stage.needs(counts.all());
     let is_ready =
         has_enough && undecided == 0 && counts.is_settled() && !snapshot.awaits_approval();
+    let is_blind = counts.of(Category::Unchecked) > 0 || snapshot.is_repair_stopped;
     match snapshot.soak_start() {
         Some(_) if !has_enough => Some(RolloutAction::StopSoak),
-        Some(_) if counts.of(Category::Unchecked) > 0 && !state.unchecked => {
-            Some(RolloutAction::SpoilSoak)
-        }
-        _ if !is_ready => None,
+        Some(_) if is_blind && !state.unchecked => Some(RolloutAction::SpoilSoak),
+        _ if !is_ready || is_blind => None,
         Some(_) if state.unchecked => Some(RolloutAction::StartSoak(stage.name.into())),
         None if !stage.soak.is_zero() => Some(RolloutAction::StartSoak(stage.name.into())),
         Some(since) if !state.confirming => (stopwatch.since(since) >= stage.soak)

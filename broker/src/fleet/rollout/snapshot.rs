@@ -27,6 +27,8 @@ pub(crate) struct RolloutSnapshot<'a> {
     pub(crate) current: usize,
     /// A freeze covers the Work on every cluster.
     pub(crate) is_frozen: bool,
+    /// A cluster of the stage that soaks may run a hand edit, and so proves nothing of the revision.
+    pub(crate) is_repair_stopped: bool,
     /// One of the checks that get no answer.
     pub(crate) unanswered: Option<Unanswered>,
 }
@@ -45,6 +47,18 @@ impl Unanswered {
         let cluster = cluster.clone();
         Some(Self { cluster, result })
     }
+}
+
+/// A selector is taken to cover the stage, as telling would take a look at each of its clusters.
+fn may_stop_repair(fleet: &Fleet, work: &Key, stage: usize) -> bool {
+    let is_in_stage = |cluster: &Name| {
+        let progress = fleet.assignment(work, cluster).and_then(|it| it.progress);
+        progress.is_some_and(|progress| usize::from(progress.stage) == stage)
+    };
+    fleet.freezes_in(&work.workspace).any(|(key, freeze)| {
+        let covers_stage = key.only_on.as_ref().is_none_or(is_in_stage);
+        freeze.stop_repair && freeze.scope.has_work(&work.name) && covers_stage
+    })
 }
 
 impl<'a> RolloutSnapshot<'a> {
@@ -72,6 +86,7 @@ impl<'a> RolloutSnapshot<'a> {
         let has_unanswered = total.of(Category::Unchecked) > 0;
         Some(Self {
             total,
+            is_repair_stopped: state.soaking.is_some() && may_stop_repair(fleet, key, current),
             is_frozen: freezes_of_work(fleet, key).next().is_some(),
             unanswered: has_unanswered
                 .then(|| Unanswered::first(fleet, key))

@@ -20,7 +20,10 @@ pub(super) fn take_turn(tx: &mut Tx, at: &AssignmentKey, work: &Work) {
     let assignment = &tx.assignments[at];
     let latest = Some(work.latest.number);
     let for_dependency = || {
-        let mut dependencies = work.latest.dependencies.iter();
+        // Going back waits for no dependency.
+        let goes_back =
+            work.latest.restores.is_some() && assignment.revision() > work.latest.restores;
+        let mut dependencies = work.latest.dependencies.iter().filter(|_| !goes_back);
         dependencies.find_map(|(name, wanted)| wait_for_dependency(tx, at, name, wanted))
     };
     // It has the revision already if it was pinned to it.
@@ -69,7 +72,7 @@ fn wait_for_dependency(
     };
     let work = tx.works.get(&at.work_key())?;
     let assignment = tx.assignments.get(&at)?;
-    let has_it = assignment.desired.revision() >= Some(wanted.revision);
+    let has_it = assignment.revision() >= Some(wanted.revision);
     if work.meta.uid != wanted.uid || has_it && assignment.withheld_directive().is_none() {
         return None;
     }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use towline_common::model::{clock::Time, names::Name, text::clip};
-use towline_proto::v1::FreezeOrder;
+use towline_proto::v1::{self, FreezeOrder};
 
 use crate::fleet::{
     freeze::{check_reason, freeze_message, read_scope},
     hold::active::own_freezes,
     model::fleet::Fleet,
-    records::{Freeze, Key},
+    records::{AssignmentKey, Freeze, Key},
 };
 
 const MAX_AUTHOR_BYTES: usize = 256;
@@ -38,6 +38,26 @@ pub(crate) fn freeze_orders(fleet: &Fleet, host: &Key, now: Time) -> Vec<FreezeO
         }
     }
     orders
+}
+
+/// Keeps repair stopped for a Work whose next content is being rendered. Otherwise a thaw would
+/// have the agent put the old content back over a hand edit, just before the new one comes.
+pub(crate) fn stop_while_rendering(at: &AssignmentKey) -> FreezeOrder {
+    let scope = v1::FreezeScope {
+        work: at.work.to_string(),
+        ..Default::default()
+    };
+    let freeze = v1::Freeze {
+        scope: Some(scope),
+        reason: "its next content is being rendered".into(),
+        stop_repair: true,
+        ..Default::default()
+    };
+    FreezeOrder {
+        workspace: at.cluster.workspace.to_string(),
+        freeze: Some(freeze),
+        ..Default::default()
+    }
 }
 
 /// Leaves out those that no broker could have sent.

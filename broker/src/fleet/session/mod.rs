@@ -4,3 +4,4 @@ pub(crate) mod brokers;
 pub(crate) mod freeze_orders;
 pub(crate) mod lifecycle;
 pub(crate) mod report;
+mod report_events;

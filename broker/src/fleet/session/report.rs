@@ -8,7 +8,10 @@ use towline_common::model::{
 };
 use towline_proto::v1::{AssignmentStatus, ClusterFacts};
 
-use super::lifecycle::check_lease;
+use super::{
+    lifecycle::check_lease,
+    report_events::{record_change_of_state, record_repair},
+};
 use crate::fleet::{
     assignment::{
         divergence::follow_reported_divergence,
@@ -27,7 +30,10 @@ use crate::fleet::{
         tx::Tx,
     },
     placement::place::place_cluster,
-    records::{AgentStatus, Assignment, AssignmentKey, Cluster, Encoded, Key, Report, Step},
+    records::{
+        AgentStatus, Assignment, AssignmentKey, Cluster, Encoded, Key, Report, Step,
+        WithheldDirective,
+    },
     rollout::progress::restart_deadlines_of_dependents,
 };
 
@@ -68,6 +74,8 @@ pub(crate) struct WorkUpdate {
     pub(crate) sequence: u64,
     pub(crate) state: AssignmentState,
     pub(crate) status: Encoded<AssignmentStatus>,
+    /// `status` has a `last_repair`. Most reports are stored without being decoded.
+    pub(crate) has_repair: bool,
     /// A tombstone has been carried out.
     pub(crate) removed: bool,
 }
@@ -148,20 +156,32 @@ fn record_work_update(tx: &mut Tx, host: &Key, update: WorkUpdate) {
         cluster: host.as_known_in(&update.work.workspace),
         work: update.work.name,
     };
-    let assignment = match tx.assignments.get(&key) {
-        Some(assignment) if assignment.sequence == update.sequence => assignment.clone(),
-        _ => return,
+    let Some(assignment) = tx.assignments.get(&key).cloned() else {
+        return;
     };
-    if !update.removed {
-        let report = Report {
+    let is_answer = assignment.sequence == update.sequence;
+    if !update.removed && (is_answer || stands_in(&assignment, update.sequence)) {
+        let mut report = Report {
             sequence: update.sequence,
             state: update.state,
             time: tx.now,
             status: update.status,
             is_carried: false,
         };
-        record_report(tx, &key, &assignment, report);
-    } else if assignment.has_tombstone() {
+        if has_secrets(tx, &key.cluster) {
+            let mut status = report.status.decode();
+            redact_status(tx, &key.cluster, &mut status);
+            report.status = Encoded::new(&status);
+        }
+        if update.has_repair {
+            record_repair(tx, &key, &assignment, &report);
+        }
+        if is_answer {
+            record_report(tx, &key, &assignment, report);
+        } else {
+            record_earlier_health(tx, &key, &assignment, report);
+        }
+    } else if is_answer && assignment.has_tombstone() {
         let mut message = update.status.decode().message;
         redact_secrets(tx, &key.cluster, &mut message);
         tx.record_state(Event::new(WORK_REMOVED, message).on_assignment(&key));
@@ -171,24 +191,31 @@ fn record_work_update(tx: &mut Tx, host: &Key, update: WorkUpdate) {
 }
 
 fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut report: Report) {
-    if has_secrets(tx, &key.cluster) {
-        let mut status = report.status.decode();
-        redact_status(tx, &key.cluster, &mut status);
-        report.status = Encoded::new(&status);
-    }
     if changes_nothing(assignment, &report) {
         return;
     }
     let had_been_healthy = assignment.has_been_healthy();
-    if had_been_healthy && report.state == AssignmentState::Progressing {
+    let is_held = report.is_held();
+    // Of a change that it holds back, an agent says Progressing only if what runs meanwhile broke.
+    if (had_been_healthy || is_held) && report.state == AssignmentState::Progressing {
         report.state = AssignmentState::Degraded;
     }
+    // A hold cures no failure, and must not hide the one that it was set for.
+    if let Some(answer) = assignment.answer()
+        && is_held
+        && answer.state == AssignmentState::Failed
+    {
+        report = answer.clone();
+    }
     let state = report.state;
-    record_report_events(tx, key, assignment, &report);
+    record_change_of_state(tx, key, assignment, &report);
     let stops_waiting = assignment.waits_for_dependency() && !report.waits_for_dependency();
     let mut next = assignment.clone();
-    next.was_healthy = had_been_healthy || state == AssignmentState::Healthy;
-    follow_held_report(tx, key, &mut next, report.is_held());
+    next.was_healthy = match state {
+        AssignmentState::Healthy => true,
+        AssignmentState::Diverged => false,
+        _ => had_been_healthy,
+    };
     if let Some(breach) = breach_in(assignment, &report) {
         tx.record_state(Event::new("AssignmentFailed", &breach.message).on_assignment(key));
         next.breach = Some(Encoded::new(&breach));
@@ -223,6 +250,7 @@ fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut 
         restart_deadlines_of_dependents(tx, key);
     }
     next.report = Some(report);
+    follow_held_report(tx, key, &mut next, is_held);
     update_arriving(tx, key, &mut next);
     if let Some(work) = tx.works.get(&key.work_key()) {
         update_soak(work, &mut next);
@@ -234,40 +262,38 @@ fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut 
     follow_reported_divergence(tx, key, state);
 }
 
-fn record_report_events(
+/// Whether the agent goes on with the earlier directive `sequence`, as a hold keeps the present one
+/// from it.
+fn stands_in(assignment: &Assignment, sequence: u64) -> bool {
+    let is_unsent = matches!(
+        assignment.withheld_directive(),
+        Some(WithheldDirective::Unsent { .. })
+    );
+    is_unsent && sequence < assignment.sequence
+}
+
+/// Such a report answers nothing, and only shows whether what the cluster runs meanwhile is well.
+fn record_earlier_health(
     tx: &mut Tx,
     key: &AssignmentKey,
     assignment: &Assignment,
-    report: &Report,
+    mut report: Report,
 ) {
-    let mut record = |reason: &str, message: &str| {
-        tx.record_state(Event::new(reason, message).on_assignment(key));
-    };
-    let state = report.state;
-    let answered = assignment.answer().map(|answer| answer.state);
+    use AssignmentState::{Degraded, Failed, Healthy, Progressing};
     let last = assignment.report.as_ref();
-    let was_degraded = last.is_some_and(|last| last.state == AssignmentState::Degraded);
-    let status = report.status.decode();
-    match state {
-        AssignmentState::Failed | AssignmentState::Diverged if answered != Some(state) => {
-            record(&format!("Assignment{state}"), &status.message);
-        }
-        AssignmentState::Degraded if !was_degraded => record("AssignmentDegraded", &status.message),
-        AssignmentState::Healthy if was_degraded => {
-            let message = format!("revision {} is Healthy", status.revision);
-            record("AssignmentHealthyAgain", &message);
-        }
-        _ => {}
+    if last.is_some_and(|last| last.status == report.status) {
+        return;
     }
-    if let Some(repair) = status.last_repair
-        && last.is_none_or(|last| last.status.decode().last_repair.as_ref() != Some(&repair))
-    {
-        let message = match repair.count {
-            0 | 1 => repair.message,
-            repairs => format!("{repairs} repairs; the last: {}", repair.message),
-        };
-        record("DriftRepaired", &message);
+    let was_well = last.is_some_and(|last| matches!(last.state, Healthy | Degraded));
+    if was_well && matches!(report.state, Progressing | Failed) {
+        report.state = Degraded;
     }
+    record_change_of_state(tx, key, assignment, &report);
+    let next = Assignment {
+        report: Some(report),
+        ..assignment.clone()
+    };
+    tx.put_assignment(key, Some(next));
 }
 
 /// A report that repeats the last one still counts where the broker waits for an answer.

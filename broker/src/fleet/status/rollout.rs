@@ -81,6 +81,10 @@ fn running_condition(snapshot: &RolloutSnapshot<'_>) -> RolloutCondition {
         );
         return RolloutCondition::new(RolloutState::Soaking, message);
     }
+    if snapshot.is_repair_stopped {
+        let message = format!("stage {name} soaks again once the freeze that stops repair ends");
+        return RolloutCondition::new(RolloutState::Soaking, message);
+    }
     if snapshot.state.confirming {
         let message = format!("stage {name} has soaked, and waits to hear from its clusters");
         return RolloutCondition::new(RolloutState::Soaking, message);

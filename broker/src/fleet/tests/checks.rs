@@ -148,3 +148,21 @@ fn a_breach_outlasts_a_healthy_report_until_a_resume_tries_again() {
     report(&mut world, CheckState::Breached);
     assert_eq!(world.work_status("web").rollout.unwrap().state, "Halted");
 }
+
+#[test]
+fn a_canary_that_may_run_a_hotfix_proves_nothing() {
+    let mut world = soaking("Halt");
+    report(&mut world, CheckState::Passed);
+    world.stop_repair("cluster:canary");
+    world.tick(2 * SOAK);
+    report(&mut world, CheckState::Passed);
+    world.thaw("cluster:canary").unwrap();
+    world.tick(Duration::ZERO);
+    report(&mut world, CheckState::Passed);
+    world.tick(SOAK / 2);
+    report(&mut world, CheckState::Passed);
+    assert!(!has_passed(&world));
+    world.tick(SOAK / 2);
+    report(&mut world, CheckState::Passed);
+    assert!(has_passed(&world));
+}

@@ -24,10 +24,10 @@ use crate::fleet::{
 };
 
 const HOUR: Duration = Duration::from_hours(1);
-const HALF_AN_HOUR: Duration = Duration::from_mins(30);
+pub(super) const HALF_AN_HOUR: Duration = Duration::from_mins(30);
 
 /// Revision 1 of `web` is Healthy on each, at the start of an hour.
-fn fleet(names: &[&str]) -> World {
+pub(super) fn fleet(names: &[&str]) -> World {
     let mut world = World::with_clusters(names);
     ship(&mut world, "v1", None);
     for name in names {
@@ -36,7 +36,7 @@ fn fleet(names: &[&str]) -> World {
     world
 }
 
-fn ship(world: &mut World, version: &str, rollout: Option<v1::Rollout>) {
+pub(super) fn ship(world: &mut World, version: &str, rollout: Option<v1::Rollout>) {
     let spec = WorkSpec {
         rollout,
         ..spec("", &[version])
@@ -44,14 +44,14 @@ fn ship(world: &mut World, version: &str, rollout: Option<v1::Rollout>) {
     world.apply_spec("web", spec, false).unwrap();
 }
 
-fn rolling_back() -> Option<v1::Rollout> {
+pub(super) fn rolling_back() -> Option<v1::Rollout> {
     Some(v1::Rollout {
         on_failure: "Rollback".into(),
         ..Default::default()
     })
 }
 
-fn revision(world: &World, cluster: &str) -> u32 {
+pub(super) fn revision(world: &World, cluster: &str) -> u32 {
     world.directive(cluster, "web").revision
 }
 

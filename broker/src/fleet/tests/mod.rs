@@ -9,6 +9,7 @@ mod failover;
 mod folders;
 mod health_rules;
 mod holds;
+mod holds_between;
 mod lifecycle;
 mod moves;
 mod operator;

@@ -39,10 +39,18 @@ pub(super) fn scope(text: &str) -> v1::FreezeScope {
 
 impl World {
     pub(super) fn freeze(&mut self, text: &str, duration: Option<Duration>) {
+        self.set_freeze(text, duration, false);
+    }
+
+    pub(super) fn stop_repair(&mut self, text: &str) {
+        self.set_freeze(text, None, true);
+    }
+
+    fn set_freeze(&mut self, text: &str, duration: Option<Duration>, stop_repair: bool) {
         let draft = FreezeDraft {
             scope: read_scope(Some(scope(text))).unwrap(),
             reason: "an incident".into(),
-            stop_repair: false,
+            stop_repair,
             duration,
         };
         self.commit(|tx| set_freeze(tx, &key("a").workspace, draft))

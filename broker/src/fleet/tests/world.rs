@@ -393,6 +393,7 @@ impl World {
             return;
         };
         let removed = matches!(assignment.desired, Desired::Remove { .. }) && status.reason != HELD;
+        let has_repair = status.last_repair.is_some();
         let digest = assignment.digest().map(|digest| digest.to_string());
         let status = Encoded::new(&v1::AssignmentStatus {
             state: state.to_string(),
@@ -406,6 +407,7 @@ impl World {
             state,
             status,
             removed,
+            has_repair,
         };
         let (identity, session) = self.agents[cluster].clone();
         self.commit(|tx| {

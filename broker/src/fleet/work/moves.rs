@@ -1,9 +1,8 @@
 //! Keeps an object that one apply moves between Works, where its new Work may reach a cluster later
 //! than its old one.
 //!
-//! An agent hands an object over by itself when both directives come together. A Work that is
-//! rendered or has a rollout may come much later, so the old Work is told to release the object
-//! instead, and the new one takes it when it comes.
+//! A Work that is rendered, has a rollout or is held may come much later, and a hold can begin at any
+//! time. So the old Work is told to release the object, and the new one takes it when it comes.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -36,12 +35,6 @@ pub(crate) fn defers_content(drafts: &[Draft]) -> bool {
     drafts.len() > 1 && drafts.iter().any(Draft::is_rendered)
 }
 
-/// Makes the test of whether a draft may reach a cluster after another's directive.
-fn may_arrive_late(drafts: &[Draft]) -> impl Fn(&Draft) -> bool + use<> {
-    let all = defers_content(drafts);
-    move |draft| all || draft.spec.rollout.is_some()
-}
-
 /// How a custom object is named if its kind has no namespaces, which only a cluster knows.
 fn unscoped(object: &ObjectId) -> Option<ObjectId> {
     object.group.contains('.').then(|| ObjectId {
@@ -52,11 +45,9 @@ fn unscoped(object: &ObjectId) -> Option<ObjectId> {
 
 /// Makes each draft of one apply ask for the objects that it replaces, if any of those could move.
 pub(crate) fn mark_possible_moves(drafts: &mut [Draft]) {
-    let is_late = may_arrive_late(drafts);
-    let late = drafts.iter().filter(|draft| is_late(draft)).count();
+    let has_others = drafts.len() > 1;
     for draft in drafts {
-        let late_others = late - usize::from(is_late(draft));
-        draft.may_lose_objects = late_others > 0;
+        draft.may_lose_objects = has_others;
     }
 }
 
@@ -118,9 +109,8 @@ fn possible_ids(object: &ObjectId) -> impl Iterator<Item = ObjectId> {
 }
 
 fn late_owners<'a>(drafts: &'a [Draft], forecast: &Forecast) -> LateOwners<'a> {
-    let is_late = may_arrive_late(drafts);
     let mut owners = LateOwners::new();
-    for draft in drafts.iter().filter(|draft| is_late(draft)) {
+    for draft in drafts {
         let of_chart = forecast.get(&draft.key).map(WorkForecast::wanted);
         let written = draft
             .objects

@@ -22,8 +22,11 @@ pub(crate) fn kept_revision<'a>(key: &Key, work: &'a Work, number: u32) -> Resul
 }
 
 pub(crate) fn new_revision(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Revision {
+    // While a hold keeps a deleted Work running, none of its numbers may come to mean other content.
+    let deleted = tx.works.get(&draft.key).map(Arc::as_ref);
+    let lingering = deleted.filter(|_| tx.withheld_from(&draft.key).next().is_some());
     let mut revision = Revision {
-        number: old.map_or(1, |work| work.latest.number + 1),
+        number: old.or(lingering).map_or(1, |work| work.latest.number + 1),
         digest: draft.bundle.digest,
         objects: draft.objects.len() as u32,
         author: tx.actor.clone(),

@@ -30,7 +30,7 @@ pub(crate) async fn run(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
     fleet.apply("web", &[&web]).await?;
     eventually("the Deployment", async || plane.get(&web).await).await?;
     // A workload settles once after a change, which is a setting and no cost.
-    for (is_ready, state) in [(true, "Healthy"), (false, "Progressing")] {
+    for (is_ready, state) in [(true, "Healthy"), (false, "Degraded")] {
         plane.patch_status(&web, rolled_out(is_ready)).await?;
         fleet.client.wait_for_work("web", state).await?;
     }

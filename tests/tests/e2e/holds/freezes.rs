@@ -2,7 +2,7 @@
 
 use towline_tests::{postgres::Postgres, prelude::*};
 
-use super::{close_window, comes_to_hold, is_held, settings, towline, value_on};
+use super::{Chart, close_window, comes_to_hold, is_held, settings, towline, value_on};
 use crate::support::{
     agent::stop_agent,
     output::has_words,
@@ -38,15 +38,7 @@ async fn a_store_that_is_restored_from_before_a_freeze_reverts_no_hotfix() -> Re
     fleet.deliver("app", &[settings(&fleet, "1")]).await?;
     towline(broker, &format!("backup {backup}")).await?;
     towline(broker, "freeze --all --stop-repair --reason hotfix").await?;
-    // The agent gets this directive only after the freeze, and then says what it makes of it.
-    let drift_is_shown = async || {
-        fleet.plane().apply(&settings(&fleet, "hotfix")).await?;
-        let status = fleet.client.assignment("app", "eu-1").await?;
-        let has_drift = status.objects.iter().any(|it| !it.drift.is_empty());
-        ensure!(has_drift, "{status:?}");
-        Ok(())
-    };
-    eventually("the drift", drift_is_shown).await?;
+    put_in_hotfix(&fleet).await?;
 
     broker.kill();
     for file in ["towline.db", "towline.db-wal", "towline.db-shm"].map(|it| broker.file(it)) {
@@ -127,4 +119,39 @@ async fn a_freeze_from_one_broker_holds_on_another_and_runs_out_there() -> Resul
     comes_to_hold(&fleet, 0, "2").await?;
     let events = towline(&fleet.broker, "events --reason Thawed").await?;
     has_words(&events, &["the freeze of work app has run out"])
+}
+
+#[tokio::test]
+async fn a_thaw_does_not_put_the_old_chart_back_over_a_hotfix_while_the_new_is_rendered()
+-> Result<()> {
+    let broker = Broker::start_with(Options::new().renderers()?).await?;
+    let fleet = Fleet::with(broker, Options::new()).await?;
+    let chart = Chart::showing(&fleet, "{{ .Values.v }}")?;
+    let apply = |value: &str| chart.command("apply", json!({"v": value}));
+    apply("bad")?.args(["--wait"]).ok().await?;
+    towline(&fleet.broker, "freeze --all --stop-repair --reason hotfix").await?;
+    put_in_hotfix(&fleet).await?;
+    // The apply's own trial of the chart is of no use once a variable has changed.
+    apply("${cluster.vars.v:-unset}")?.ok().await?;
+    towline(&fleet.broker, "cluster set eu-1 --var v=fixed").await?;
+
+    let audit = fleet.agent().audit()?;
+    towline(&fleet.broker, "thaw --all").await?;
+    comes_to_hold(&fleet, 0, "fixed").await?;
+    fleet.client.wait_for_work("app", "Healthy").await?;
+    let writes = audit.matching(|it| it.is_write() && it.namespace == fleet.namespace)?;
+    assert_eq!(writes.len(), 1, "{writes:?}");
+    Ok(())
+}
+
+/// Returns once the agent has seen it, and left it.
+async fn put_in_hotfix(fleet: &Fleet) -> Result<()> {
+    eventually("the drift", async || {
+        fleet.plane().apply(&settings(fleet, "hotfix")).await?;
+        let status = fleet.client.assignment("app", "eu-1").await?;
+        let has_drift = status.objects.iter().any(|it| !it.drift.is_empty());
+        ensure!(has_drift, "{status:?}");
+        Ok(())
+    })
+    .await
 }

@@ -43,3 +43,30 @@ async fn is_held(client: &Client, work: &str, cluster: &str) -> Result<v1::Assig
         .wait_for_assignment(work, cluster, "Pending", Some("Held"))
         .await
 }
+
+/// The Work `app`, whose chart makes [`settings`].
+struct Chart<'a> {
+    fleet: &'a Fleet,
+    folder: Folder,
+}
+
+impl<'a> Chart<'a> {
+    fn showing(fleet: &'a Fleet, template: &str) -> Result<Self> {
+        let folder = Folder::new("chart")?;
+        let metadata = "{apiVersion: v2, name: app, version: 1.0.0}";
+        folder.write("chart/Chart.yaml", metadata)?;
+        let manifest = settings(fleet, template).to_string();
+        folder.write("chart/templates/settings.yaml", manifest)?;
+        Ok(Self { fleet, folder })
+    }
+
+    /// `verb` is `apply` or `diff`.
+    fn command(&self, verb: &str, values: Value) -> Result<Command> {
+        let helm = json!({"chart": "./chart", "values": values});
+        let spec =
+            json!({"placement": {"selector": {}}, "substitute": true, "from": {"helm": helm}});
+        let work = work_file("app", spec).to_string();
+        let file = self.folder.write("work.json", work)?;
+        self.fleet.cli(&[verb, "-f", &file])
+    }
+}

@@ -2,7 +2,7 @@
 
 use towline_tests::prelude::*;
 
-use super::{close_window, comes_to_hold, is_held, settings, towline, value_on};
+use super::{Chart, close_window, comes_to_hold, is_held, settings, towline, value_on};
 use crate::support::output::has_words;
 
 #[tokio::test]
@@ -57,22 +57,9 @@ async fn a_held_members_chart_is_tried_and_compared_but_not_delivered() -> Resul
     let broker = Broker::start_with(Options::new().renderers()?).await?;
     let fleet = Fleet::with(broker, Options::new()).await?;
     let broker = &fleet.broker;
-    let folder = Folder::new("chart")?;
-    folder.write(
-        "chart/Chart.yaml",
-        "{apiVersion: v2, name: app, version: 1.0.0}",
-    )?;
-    let template = settings(&fleet, "{{ required `v is missing` .Values.v }}");
-    folder.write("chart/templates/settings.yaml", template.to_string())?;
-    let with_values = |verb: &str, values: Value| {
-        let helm = json!({"chart": "./chart", "values": values});
-        let spec =
-            json!({"placement": {"selector": {}}, "substitute": true, "from": {"helm": helm}});
-        let file = folder.write("work.json", work_file("app", spec).to_string())?;
-        fleet.cli(&[verb, "-f", &file])
-    };
+    let chart = Chart::showing(&fleet, "{{ required `v is missing` .Values.v }}")?;
     let first = json!({"v": "${cluster.vars.v:-1}"});
-    with_values("apply", first)?.args(["--wait"]).ok().await?;
+    chart.command("apply", first)?.args(["--wait"]).ok().await?;
 
     towline(broker, "cluster pin eu-1 --work app").await?;
     towline(broker, "cluster set eu-1 --var v=other").await?;
@@ -82,16 +69,15 @@ async fn a_held_members_chart_is_tried_and_compared_but_not_delivered() -> Resul
     comes_to_hold(&fleet, 0, "other").await?;
 
     close_window(broker, "eu-1").await?;
-    let broken = with_values("apply", json!({}))?.exits(0).await?;
+    let broken = chart.command("apply", json!({}))?.exits(0).await?;
     broken.complains_of(&["v is missing"])?;
     for flags in [&[][..], &["--live"]] {
-        let diff = with_values("diff", json!({"v": "next"}))?.args(flags);
-        has_words(
-            &diff.exits(1).await?.stdout,
-            &["+ value: next", "a closed window"],
-        )?;
+        let diff = chart.command("diff", json!({"v": "next"}))?.args(flags);
+        let output = diff.exits(1).await?;
+        has_words(&output.stdout, &["+ value: next"])?;
+        output.complains_of(&["a closed window"])?;
     }
-    with_values("apply", json!({"v": "next"}))?.ok().await?;
+    chart.command("apply", json!({"v": "next"}))?.ok().await?;
     is_held(&fleet.client, "app", "eu-1").await?;
     assert_eq!(value_on(&fleet, 0).await?, "other");
     towline(broker, "cluster set eu-1 --no-windows").await?;

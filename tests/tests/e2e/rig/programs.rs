@@ -82,6 +82,7 @@ async fn the_benchmark_reports_every_figure() -> Result<()> {
         "tunnel",
         "services",
         "charts",
+        "holds",
     ];
     let report = bench()
         .args(["--tiny"])

@@ -190,8 +190,9 @@ impl Run {
             let had = member.told.as_ref().map(|(told, _)| told.revision);
             assert_eq!(revision, pinned, "{name} was moved off its pin");
             let runs = member.runs.as_ref().map(|(revision, _)| *revision);
-            let was_there = had == Some(pinned) && runs == had;
-            assert!(!was_there, "{name} was rendered anew under its pin");
+            let may_start = sent.start_within != Some(Default::default());
+            let is_anew = had == Some(pinned) && runs == had && may_start;
+            assert!(!is_anew, "{name} was rendered anew under its pin");
         }
         let is_shielded = self.is_staged && name != CANARY && !self.chosen.contains(&revision);
         assert!(
