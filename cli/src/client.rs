@@ -266,6 +266,36 @@ impl Client {
         .await
     }
 
+    pub(crate) async fn freezes(&self) -> Result<Vec<v1::Freeze>> {
+        all_pages(async |page_token| {
+            let request = v1::ListFreezesRequest {
+                workspace: self.workspace(),
+                page_size: 0,
+                page_token,
+            };
+            let page = self
+                .call(async |api| api.holds().list_freezes(request).await)
+                .await?;
+            Ok((page.freezes, page.next_page_token))
+        })
+        .await
+    }
+
+    pub(crate) async fn notifiers(&self) -> Result<Vec<v1::Notifier>> {
+        all_pages(async |page_token| {
+            let request = v1::ListNotifiersRequest {
+                workspace: self.workspace(),
+                page_size: 0,
+                page_token,
+            };
+            let page = self
+                .call(async |api| api.notifiers().list_notifiers(request).await)
+                .await?;
+            Ok((page.notifiers, page.next_page_token))
+        })
+        .await
+    }
+
     /// The workspace and the pages are filled in.
     pub(crate) async fn assignments(
         &self,

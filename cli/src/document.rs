@@ -4,10 +4,11 @@ use prost::{Message, Name};
 use prost_reflect::DynamicMessage;
 use serde_json::{Value, json};
 use towline_common::model::proto_json::{as_structure, schema};
+use towline_common::model::text::is_display_control;
 pub(crate) use towline_documents::API_VERSION;
 use towline_proto::v1;
 
-use crate::{error::Result, terminal::is_terminal_control};
+use crate::error::Result;
 
 /// A message with a name.
 pub(crate) trait Resource: Message + Name + Default + Clone {
@@ -43,6 +44,13 @@ macro_rules! resources {
 }
 
 resources!(Work, Cluster, Token, Workspace, Service, Source, Notifier);
+
+/// It has a scope, and no name.
+impl Resource for v1::Freeze {
+    fn metadata(&self) -> Option<&v1::Metadata> {
+        None
+    }
+}
 
 impl Resource for v1::FetchCredential {
     fn metadata(&self) -> Option<&v1::Metadata> {
@@ -100,7 +108,7 @@ pub(crate) fn json_line(value: &Value) -> String {
 pub(crate) fn yaml(value: &Value) -> Result<String> {
     let text = towline_common::model::manifest::to_yaml(value)?;
     // JSON is YAML too, and can escape whatever the YAML writer let through.
-    let has_controls = text.contains(|c: char| is_terminal_control(c) && !"\n\t".contains(c));
+    let has_controls = text.contains(|c: char| is_display_control(c) && !"\n\t".contains(c));
     Ok(if has_controls { json(value) } else { text })
 }
 
@@ -110,7 +118,7 @@ fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         match c {
-            '\u{7f}'.. if is_terminal_control(c) => {
+            '\u{7f}'.. if is_display_control(c) => {
                 escaped.push_str(&format!("\\u{:04x}", u32::from(c)))
             }
             _ => escaped.push(c),

@@ -8,20 +8,15 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
+use towline_common::model::text::is_display_control;
 
 use crate::error::{Error, Result};
-
-/// Whether a terminal may act on it: move the cursor, change colours, or reorder the text around
-/// it.
-pub(crate) fn is_terminal_control(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
 
 /// One line that a terminal only shows.
 pub(crate) fn clean(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_whitespace() { ' ' } else { c })
-        .filter(|c| !is_terminal_control(*c))
+        .filter(|c| !is_display_control(*c))
         .collect()
 }
 

@@ -1,17 +1,12 @@
 //! The way from a request's Works to a commit, with the costly steps kept off the writer and the
 //! runtime.
 
-use std::{collections::BTreeSet, convert::identity, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use prost::Message;
 use tonic::Status;
 use towline_common::model::{
-    AtField, Invalid,
-    bundle::{Digest, PackedBundle},
-    manifest::ObjectId,
-    names::Name,
-    spec,
-    states::ApplyOutcome,
+    AtField, Invalid, manifest::ObjectId, names::Name, spec, states::ApplyOutcome,
 };
 use towline_documents::sops;
 use towline_proto::v1;
@@ -19,6 +14,7 @@ use tracing::Span;
 
 use super::{
     error::ApiError,
+    replaced::read_replaced,
     request::expected_versions,
     resolve::{Resolver, Unresolved},
     status::internal,
@@ -35,12 +31,7 @@ use crate::{
         },
         model::{error::DecisionError, forecast::Forecast},
         records::Key,
-        work::{
-            apply::apply_works,
-            changes::ContentChanges,
-            draft::{Draft, ReplacedRevision},
-            moves::mark_possible_moves,
-        },
+        work::{apply::apply_works, draft::Draft, moves::mark_possible_moves},
     },
     render::object_ids,
     state::{Intent, State, StateError},
@@ -211,10 +202,14 @@ impl Applier {
     ) -> Result<T, Status> {
         let mut attempts = 0;
         loop {
-            self.read_replaced_objects(&mut drafts).await?;
-            if !intent.validate_only {
-                self.find_changes(&mut drafts).await;
-            }
+            let wants_changes = !intent.validate_only;
+            read_replaced(
+                &self.bundles,
+                &self.state.fleet(),
+                &mut drafts,
+                wants_changes,
+            )
+            .await?;
             let shared = Arc::new(drafts);
             let applying = shared.clone();
             let decide = decide.clone();
@@ -275,46 +270,6 @@ impl Applier {
             Ok(decided)
         };
         self.forecaster.write(intent, confirmed, decide).await
-    }
-
-    async fn read_replaced_objects(&self, drafts: &mut [Draft]) -> Result<(), Status> {
-        for draft in drafts {
-            if let Some(digest) = draft.needs_objects_of(&self.state.fleet()) {
-                let objects = self.bundles.with_stored_spec(digest, objects_of).await??;
-                draft.replaced = Some(ReplacedRevision { digest, objects });
-            }
-        }
-        Ok(())
-    }
-
-    /// They are only for events, so no apply fails for the lack of them.
-    async fn find_changes(&self, drafts: &mut [Draft]) {
-        for draft in drafts {
-            let Some(digest) = draft.replaces(&self.state.fleet()) else {
-                continue;
-            };
-            match self.compare_bundles(digest, draft.bundle.clone()).await {
-                Ok(changes) => draft.changes = Some(changes),
-                Err(status) => tracing::debug!(
-                    "the event of work {} will name no objects: {}",
-                    draft.key,
-                    status.message()
-                ),
-            }
-        }
-    }
-
-    async fn compare_bundles(
-        &self,
-        from: Digest,
-        to: PackedBundle,
-    ) -> Result<ContentChanges, Status> {
-        let old = self.bundles.with_stored_spec(from, identity).await?;
-        let new = self.bundles.with_spec(to, identity).await?;
-        let bytes = old.encoded_len() + new.encoded_len();
-        let compare = move || ContentChanges::between(from, &old, &new);
-        let changes = self.bundles.run_blocking_if_large(bytes, compare).await?;
-        changes.map_err(internal)
     }
 
     fn has_stale_objects(&self, drafts: &[Draft]) -> bool {

@@ -36,6 +36,7 @@ pub(crate) mod peer;
 pub(crate) mod preview;
 pub(crate) mod proxy;
 pub(crate) mod recovery;
+mod replaced;
 mod request;
 pub(crate) mod resolve;
 pub(crate) mod routing;

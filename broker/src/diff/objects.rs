@@ -1,7 +1,7 @@
 //! Compares the objects of one cluster: two bundles with each other, or the two sides of an agent's
 //! dry run.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 use towline_common::model::{
@@ -25,7 +25,7 @@ use towline_common::model::{
 use towline_proto::v1::{Bundle, Directive, ObjectDiff, Prospect, WorkSpec};
 
 use super::neighbours::Neighbours;
-use crate::render::{ManifestError, read_object};
+use crate::{fleet::work::changes::manifests_by_id, render::ManifestError};
 
 /// Bounds on the texts that an agent sends.
 const MAX_NAME_LENGTH: usize = 1024;
@@ -137,18 +137,7 @@ fn differing_manifests<'a>(
     other_rules: &Rules,
 ) -> Result<BTreeMap<ObjectId, &'a str>, ManifestError> {
     let may_observe = rules.has_deletion_choices() || other_rules.has_deletion_choices();
-    let mut unchanged: HashSet<&String> = HashSet::new();
-    if one.default_namespace == other.default_namespace && !may_observe {
-        unchanged.extend(&other.manifests);
-    }
-    let mut differing = BTreeMap::new();
-    for text in &one.manifests {
-        if !unchanged.contains(text) {
-            let (id, _) = read_object(text, &one.default_namespace)?;
-            differing.insert(id, text.as_str());
-        }
-    }
-    Ok(differing)
+    manifests_by_id(one, (!may_observe).then_some(other))
 }
 
 /// An absent side of a diff is an empty text.

@@ -3,7 +3,7 @@
 use super::{grouping::Grouper, message::Message};
 use crate::{
     fleet::{
-        notifier::{Parcel, Subscription},
+        notifier::{Parcel, Subscription, is_news, is_sent_to},
         records::Notifier,
     },
     store::{EventQuery, Store, StoreError},
@@ -41,7 +41,7 @@ pub(super) fn read_next(
         };
         query.ids.start = last.id + 1;
         for event in page {
-            if missing > 0 && notifier.spec.reasons.contains(&event.reason) {
+            if missing > 0 && is_sent_to(&subscription.key, &notifier.spec, &event) {
                 missing -= 1;
                 grouper.offer(event);
             }
@@ -49,12 +49,14 @@ pub(super) fn read_next(
     }
     let group = grouper.finish();
     let last_event = group.last().map(|event| event.id);
+    let reasons = group.reasons();
     let parcel = Parcel {
         subscription,
         after: status.cursor,
         through: status.sending.or(last_event).unwrap_or(sequence),
         events: group.count(),
         lost: missing,
+        is_only_news: !reasons.is_empty() && reasons.iter().all(|(reason, _)| is_news(reason)),
     };
     let message = Message::new(&notifier.meta.uid, &parcel, group);
     Ok(Outgoing { parcel, message })

@@ -2,7 +2,7 @@
 //! formatting.
 
 use serde_json::{Value, json};
-use towline_common::model::text::count;
+use towline_common::model::text::{count, is_display_control};
 
 use super::message::Message;
 use crate::fleet::model::event::Event;
@@ -71,7 +71,7 @@ fn inert(text: &str) -> String {
             '&' => shown.push_str("&amp;"),
             '<' => shown.push_str("&lt;"),
             '>' => shown.push_str("&gt;"),
-            _ if moves_text(character) => shown.push(' '),
+            _ if is_display_control(character) => shown.push(' '),
             _ => shown.push(character),
         }
         let next = characters.peek().copied().unwrap_or(' ');
@@ -86,11 +86,6 @@ fn inert(text: &str) -> String {
         }
     }
     shown
-}
-
-/// With these a member could forge a line, or reorder one.
-fn moves_text(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]

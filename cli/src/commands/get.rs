@@ -13,16 +13,11 @@ use super::{
 };
 use crate::{
     args,
-    client::{Client, Manifests, all_pages},
+    client::{Client, Manifests},
     document::{self, API_VERSION, Resource},
     error::{Error, Result},
     qualified_name, terminal,
-    view::{
-        bounds::Extent,
-        holds,
-        rows::{Columns, Row},
-        table::StreamingTable,
-    },
+    view::{bounds::Extent, holds, rows::Row, table::StreamingTable},
     watch::{Change, Changes, Watched},
 };
 
@@ -84,7 +79,7 @@ impl Get {
                 let one = async |name: &str| service(client, name).await;
                 self.print(&fetch(&names, client.services(""), one).await?)
             }
-            Kind::Freezes => self.print_freezes(client).await,
+            Kind::Freezes => print_list(&client.freezes().await?, self.output),
             Kind::Images => {
                 let request = v1::ListImagesRequest {
                     workspace: client.workspace(),
@@ -154,30 +149,6 @@ impl Get {
         self.print(&works)?;
         self.note_under_table(&holds::lines_of_works(&works));
         Ok(())
-    }
-
-    async fn print_freezes(&self, client: &Client) -> Result<()> {
-        let freezes = all_pages(async |page_token| {
-            let request = v1::ListFreezesRequest {
-                workspace: client.workspace(),
-                page_size: 0,
-                page_token,
-            };
-            let page = client
-                .call(async |api| api.holds().list_freezes(request).await)
-                .await?;
-            Ok((page.freezes, page.next_page_token))
-        })
-        .await?;
-        terminal::print(&match self.output {
-            Some(Format::Json) => document::json(&document::write_list(&freezes)?),
-            Some(Format::Yaml) => document::yaml(&document::write_list(&freezes)?)?,
-            _ if freezes.is_empty() => {
-                terminal::note("Found 0 freezes.");
-                return Ok(());
-            }
-            _ => v1::Freeze::table(&freezes, Columns::Usual, Time::now()),
-        })
     }
 
     fn print<R: Resource + Row>(&self, resources: &[R]) -> Result<()> {

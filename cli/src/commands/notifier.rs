@@ -9,13 +9,7 @@ use super::{
     key_files::read_line,
     output::{Format, print_list},
 };
-use crate::{
-    args,
-    client::{Client, all_pages},
-    document::Resource,
-    error::Result,
-    terminal, view,
-};
+use crate::{args, client::Client, document::Resource, error::Result, terminal, view};
 
 #[derive(Subcommand)]
 pub(super) enum Notifier {
@@ -74,7 +68,7 @@ impl Notifier {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Add(add) => add.run(client).await,
-            Self::List { output } => print_list(&list(client).await?, output),
+            Self::List { output } => print_list(&client.notifiers().await?, output),
             Self::Test { name } => test(client, &name).await,
             Self::Delete { name } => delete(client, &name).await,
         }
@@ -108,21 +102,6 @@ impl Add {
         }
         Ok(())
     }
-}
-
-async fn list(client: &Client) -> Result<Vec<v1::Notifier>> {
-    all_pages(async |page_token| {
-        let request = v1::ListNotifiersRequest {
-            workspace: client.workspace(),
-            page_token,
-            page_size: 0,
-        };
-        let page = client
-            .call(async |api| api.notifiers().list_notifiers(request).await)
-            .await?;
-        Ok((page.notifiers, page.next_page_token))
-    })
-    .await
 }
 
 async fn test(client: &Client, name: &str) -> Result<()> {

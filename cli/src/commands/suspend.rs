@@ -4,6 +4,7 @@ use clap::Args;
 use towline_common::model::states::ApplyOutcome;
 use towline_proto::v1;
 
+use super::brake::with_confirmation;
 use crate::{args, client::Client, document::Resource, error::Result, terminal, view};
 
 #[derive(Args)]
@@ -13,6 +14,9 @@ pub(super) struct Suspension {
     /// Have the broker check everything, and store nothing
     #[arg(long)]
     dry_run: bool,
+    /// Go ahead even if the Work's chart would then prune much
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Suspension {
@@ -54,13 +58,17 @@ impl Suspension {
             ..Default::default()
         };
         request.update_mask.get_or_insert_default().paths = vec!["spec.suspend".into()];
-        let response = client
-            .call(async |api| api.works().patch_work(request).await)
-            .await?;
+        let attempt = async |confirm| {
+            let request = v1::PatchWorkRequest {
+                confirm,
+                ..request.clone()
+            };
+            client
+                .call(async |api| api.works().patch_work(request).await)
+                .await
+        };
+        let response = with_confirmation(self.yes, attempt).await?;
         let name = v1::Work::qualify(&self.work);
-        for warning in &response.warnings {
-            terminal::warn(&format!("{name}: {warning}"));
-        }
         let is_unchanged = response.outcome == ApplyOutcome::Unchanged;
         let done = if is_unchanged {
             &response.outcome

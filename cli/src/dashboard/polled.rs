@@ -4,10 +4,7 @@ use tonic::Code;
 use towline_common::model::states::Role;
 use towline_proto::v1;
 
-use crate::{
-    client::{Client, all_pages},
-    error::Result,
-};
+use crate::{client::Client, error::Result};
 
 pub(super) struct Polled {
     pub(super) sources: Vec<v1::Source>,
@@ -19,7 +16,7 @@ pub(super) struct Polled {
 
 pub(super) async fn poll(client: &Client, role: &str) -> Result<Polled> {
     let sources = none_if_unimplemented(client.sources("").await)?;
-    let mut freezes = none_if_unimplemented(freezes(client).await)?;
+    let mut freezes = none_if_unimplemented(client.freezes().await)?;
     freezes.sort_by_key(|freeze| {
         let is_of_all = freeze.scope.as_ref().is_some_and(|scope| scope.all);
         let set_at = freeze.create_time.map(|time| time.seconds);
@@ -27,7 +24,7 @@ pub(super) async fn poll(client: &Client, role: &str) -> Result<Polled> {
     });
     let mut notifiers = match role.parse() {
         Ok(Role::Viewer) => Vec::new(),
-        _ => none_if_unimplemented(notifiers(client).await)?,
+        _ => none_if_unimplemented(client.notifiers().await)?,
     };
     notifiers.retain(|notifier| {
         let status = notifier.status.as_ref();
@@ -46,34 +43,4 @@ fn none_if_unimplemented<T>(listed: Result<Vec<T>>) -> Result<Vec<T>> {
         Err(error) if error.is(Code::Unimplemented) => Ok(Vec::new()),
         listed => listed,
     }
-}
-
-async fn freezes(client: &Client) -> Result<Vec<v1::Freeze>> {
-    all_pages(async |page_token| {
-        let request = v1::ListFreezesRequest {
-            workspace: client.workspace(),
-            page_size: 0,
-            page_token,
-        };
-        let page = client
-            .call(async |api| api.holds().list_freezes(request).await)
-            .await?;
-        Ok((page.freezes, page.next_page_token))
-    })
-    .await
-}
-
-async fn notifiers(client: &Client) -> Result<Vec<v1::Notifier>> {
-    all_pages(async |page_token| {
-        let request = v1::ListNotifiersRequest {
-            workspace: client.workspace(),
-            page_size: 0,
-            page_token,
-        };
-        let page = client
-            .call(async |api| api.notifiers().list_notifiers(request).await)
-            .await?;
-        Ok((page.notifiers, page.next_page_token))
-    })
-    .await
 }

@@ -16,6 +16,12 @@ pub fn quote(text: &str) -> String {
     format!("{:?}", clip(text, 80))
 }
 
+/// Whether what shows it may act on it: break the line, move the cursor, change colours, or reorder
+/// the text around it.
+pub fn is_display_control(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// "a, b, c and 4 more".
 pub fn list_some<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();

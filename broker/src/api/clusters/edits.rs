@@ -33,7 +33,6 @@ impl ClusterApi {
         fields: &TargetFields<'_>,
     ) -> Result<Target, Status> {
         let fleet = self.state.fleet();
-        let workspace = caller.workspace(&fleet, fields.workspace)?;
         let has_name = !fields.name.is_empty();
         let has_selector = !fields.label_selector.trim().is_empty();
         let refusal = match (has_name, has_selector) {
@@ -45,7 +44,7 @@ impl ClusterApi {
             }
             (false, true) if fields.expected_version.is_empty() => {
                 return Ok(Target::Selected {
-                    workspace,
+                    workspace: caller.workspace(&fleet, fields.workspace)?,
                     selector: paging::label_selector(fields.label_selector)?,
                 });
             }

@@ -23,6 +23,7 @@ use crate::{
     fleet::{
         Fleet, RecordKey, Subject,
         records::{AssignmentKey, Key},
+        work::retained::retained_in,
     },
     state::State,
 };
@@ -195,7 +196,7 @@ impl AssignmentWatch {
             fleet,
             |subject| matches!(subject, Subject::Cluster(key) if scope.names_cluster(key)),
         )?;
-        let mut touched = BTreeSet::new();
+        let mut touched = self.retained_touched_since(cursor, fleet)?;
         for record in records {
             match record {
                 RecordKey::Assignment(at) => touched.extend([at]),
@@ -209,6 +210,33 @@ impl AssignmentWatch {
             }
         }
         Some(touched)
+    }
+
+    /// A retained copy's message names what it waits for: its Work on other clusters, or another
+    /// Work on its own.
+    fn retained_touched_since(
+        &self,
+        cursor: u64,
+        fleet: &Fleet,
+    ) -> Option<BTreeSet<AssignmentKey>> {
+        let scope = &self.scope;
+        let retained = retained_in(fleet, &scope.workspace);
+        let retained: Vec<_> = retained
+            .filter(|at| scope.names(at) && scope.selects(fleet, &at.cluster))
+            .collect();
+        if retained.is_empty() {
+            return Some(BTreeSet::new());
+        }
+        let is_work = |subject: &Subject| match subject {
+            Subject::Work(key) => key.workspace == scope.workspace,
+            _ => false,
+        };
+        let works = self.state.changed_since(cursor, fleet, is_work)?;
+        let is_touched = |at: &&AssignmentKey| {
+            let mut neighbours = fleet.assignments_on(&at.cluster);
+            neighbours.any(|(other, _)| works.contains(&Subject::Work(other.work_key())))
+        };
+        Some(retained.into_iter().filter(is_touched).cloned().collect())
     }
 
     fn keys_of_work(&self, fleet: &Fleet, work: &Key) -> Vec<AssignmentKey> {

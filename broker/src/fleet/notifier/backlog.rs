@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::news::is_sent_to;
 use crate::fleet::{model::tx::Tx, records::Notifier};
 
 /// Runs after the transaction's last event is recorded.
@@ -10,17 +11,18 @@ pub(crate) fn count_backlogs(tx: &mut Tx) {
     if tx.notifiers.is_empty() || tx.changes().events.is_empty() {
         return;
     }
-    // By workspace, and then by reason.
-    let mut counts: BTreeMap<&str, BTreeMap<&str, u64>> = BTreeMap::new();
+    let mut by_workspace: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for event in &tx.changes().events {
-        let by_reason = counts.entry(&event.workspace).or_default();
-        *by_reason.entry(&event.reason).or_default() += 1;
+        by_workspace
+            .entry(&event.workspace)
+            .or_default()
+            .push(event);
     }
     let mut counted = Vec::new();
     for (key, old) in &tx.notifiers {
-        let by_reason = counts.get(&*key.workspace).into_iter().flatten();
-        let wanted = by_reason.filter(|(reason, _)| old.spec.reasons.contains(**reason));
-        let added: u64 = wanted.map(|(_, count)| count).sum();
+        let events = by_workspace.get(&*key.workspace).into_iter().flatten();
+        let wanted = events.filter(|event| is_sent_to(key, &old.spec, event));
+        let added = wanted.count() as u64;
         if added == 0 {
             continue;
         }

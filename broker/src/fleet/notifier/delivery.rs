@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use towline_common::model::text::count;
 
+use super::news::news_message;
 use crate::fleet::{
     model::{event::Event, fleet::Fleet, tx::Tx},
     records::{Key, Notifier, NotifierState, NotifierStatus},
@@ -43,6 +44,8 @@ pub(crate) struct Parcel {
     pub(crate) events: u64,
     /// How many of the backlog it says are lost.
     pub(crate) lost: u64,
+    /// It has events, and all are about other notifiers' deliveries.
+    pub(crate) is_only_news: bool,
 }
 
 impl Parcel {
@@ -84,17 +87,23 @@ pub(crate) fn record_delivery(tx: &mut Tx, parcel: &Parcel) {
     status.lost += parcel.lost;
     if parcel.lost > 0 {
         let lost = count(parcel.lost, "event");
-        let message = format!("notifier {} lost {lost} that the log had dropped", key.name);
+        let message = news_message(key, false, &format!("lost {lost} that the log had dropped"));
         tx.record_state(Event::new("NotifierLostEvents", message).in_workspace(&key.workspace));
     }
-    put_ready(tx, key, notifier);
+    put_ready(tx, key, notifier, parcel.is_only_news);
 }
 
 /// The same failure again writes nothing.
 pub(crate) fn record_failure(tx: &mut Tx, parcel: &Parcel, why: String) {
     if let Some(old) = parcel.sender_in(tx) {
         let notifier = Notifier::clone(old);
-        put_failing(tx, &parcel.subscription.key, notifier, why);
+        put_failing(
+            tx,
+            &parcel.subscription.key,
+            notifier,
+            why,
+            parcel.is_only_news,
+        );
     }
 }
 
@@ -113,32 +122,32 @@ pub(crate) fn record_test(tx: &mut Tx, tested: &Subscription, failure: Option<St
         return;
     }
     match failure {
-        Some(why) => put_failing(tx, key, notifier, format!("{why} (a test)")),
-        None => put_ready(tx, key, notifier),
+        Some(why) => put_failing(tx, key, notifier, format!("{why} (a test)"), false),
+        None => put_ready(tx, key, notifier, false),
     }
 }
 
-fn put_ready(tx: &mut Tx, key: &Key, mut notifier: Notifier) {
+fn put_ready(tx: &mut Tx, key: &Key, mut notifier: Notifier, is_echo: bool) {
     let status = &mut notifier.status;
     if status.state() != NotifierState::Ready {
         status.since = tx.now;
     }
     status.last_delivery = Some(tx.now);
     if status.failure.take().is_some() {
-        let message = format!("notifier {} delivers again", key.name);
+        let message = news_message(key, is_echo, "delivers again");
         tx.record_state(Event::new("NotifierReady", message).in_workspace(&key.workspace));
     }
     tx.put_notifier(key, Some(notifier));
 }
 
-fn put_failing(tx: &mut Tx, key: &Key, mut notifier: Notifier, why: String) {
+fn put_failing(tx: &mut Tx, key: &Key, mut notifier: Notifier, why: String, is_echo: bool) {
     let status = &mut notifier.status;
     if status.failure.as_ref() == Some(&why) {
         return;
     }
     if status.failure.is_none() {
         status.since = tx.now;
-        let message = format!("notifier {} cannot deliver: {why}", key.name);
+        let message = news_message(key, is_echo, &format!("cannot deliver: {why}"));
         tx.record_state(Event::new("NotifierFailing", message).in_workspace(&key.workspace));
     }
     status.failure = Some(why);

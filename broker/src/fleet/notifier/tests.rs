@@ -71,6 +71,7 @@ fn begin(world: &mut World, through: u64) -> Parcel {
         through,
         events: 1,
         lost: 0,
+        is_only_news: false,
     };
     run(world, |tx| begin_message(tx, &parcel));
     parcel

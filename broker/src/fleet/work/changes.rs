@@ -55,27 +55,30 @@ pub(crate) fn differing_objects<'a>(
     new: &'a WorkSpec,
 ) -> Result<BTreeMap<ObjectId, Versions<'a>>, ManifestError> {
     let mut objects = BTreeMap::<_, Versions<'_>>::new();
-    for text in manifests_not_in(old, new) {
-        let (id, _) = read_object(text, &old.default_namespace)?;
+    for (id, text) in manifests_by_id(old, Some(new))? {
         objects.entry(id).or_default().old = Some(text);
     }
-    for text in manifests_not_in(new, old) {
-        let (id, _) = read_object(text, &new.default_namespace)?;
+    for (id, text) in manifests_by_id(new, Some(old))? {
         objects.entry(id).or_default().new = Some(text);
     }
     objects.retain(|_, versions| versions.old != versions.new);
     Ok(objects)
 }
 
-/// Most are the same on both sides, and need not be parsed. Under another default namespace, the
-/// same text may be another object.
-fn manifests_not_in<'a>(one: &'a WorkSpec, other: &'a WorkSpec) -> impl Iterator<Item = &'a str> {
-    let mut shared = HashSet::new();
-    if one.default_namespace == other.default_namespace {
-        shared.extend(other.manifests.iter().map(String::as_str));
+/// Leaves out, unparsed, those that `except` has too, as most are. Under another default namespace,
+/// the same text may be another object.
+pub(crate) fn manifests_by_id<'a>(
+    spec: &'a WorkSpec,
+    except: Option<&WorkSpec>,
+) -> Result<BTreeMap<ObjectId, &'a str>, ManifestError> {
+    let except = except.filter(|other| other.default_namespace == spec.default_namespace);
+    let shared: HashSet<_> = except.into_iter().flat_map(|it| &it.manifests).collect();
+    let mut manifests = BTreeMap::new();
+    for text in spec.manifests.iter().filter(|text| !shared.contains(text)) {
+        let (id, _) = read_object(text, &spec.default_namespace)?;
+        manifests.insert(id, text.as_str());
     }
-    let texts = one.manifests.iter().map(String::as_str);
-    texts.filter(move |text| !shared.contains(text))
+    Ok(manifests)
 }
 
 fn differing_parts(old: &WorkSpec, new: &WorkSpec) -> Vec<&'static str> {

@@ -30,6 +30,8 @@ pub(crate) struct Draft {
     pub(crate) spec: Arc<WorkSpec>,
     pub(crate) rules: Rules,
     pub(crate) bundle: PackedBundle,
+    /// What `bundle` holds.
+    pub(crate) content: Arc<WorkSpec>,
     pub(crate) objects: BTreeSet<ObjectId>,
     pub(crate) places: BTreeSet<Place>,
     pub(crate) replicas: BTreeSet<u32>,
@@ -78,11 +80,7 @@ impl Draft {
         mut spec: WorkSpec,
         expected_version: String,
     ) -> Result<Self> {
-        check_labels(&labels).at("metadata.labels")?;
-        validate_stored(&spec).map_err(|invalid| invalid.within("spec"))?;
-        if let Some(rollout) = &spec.rollout {
-            check_rollout(rollout)?;
-        }
+        check_fields(&labels, &spec)?;
         let mut set = ManifestSet::new(&spec.default_namespace);
         let texts = std::mem::take(&mut spec.manifests);
         for (index, text) in texts.into_iter().enumerate() {
@@ -115,18 +113,19 @@ impl Draft {
         warnings.extend(needs.warnings);
         let template = template_of(&content, needs.variables).map_err(|it| it.within("spec"))?;
         let salt = Bytes::copy_from_slice(&fleet.workspace(&key.workspace)?.salt);
-        let bundle = PackedBundle::new(&Bundle {
+        let bundle = Bundle {
             salt,
             spec: Some(content),
             has_cluster_secrets: false,
             ..Default::default()
-        });
+        };
         Ok(Self {
             key,
             labels,
             spec: Arc::new(spec),
             rules,
-            bundle,
+            bundle: PackedBundle::new(&bundle),
+            content: Arc::new(bundle.spec.unwrap_or_default()),
             objects,
             places,
             replicas: needs.replicas,
@@ -185,6 +184,16 @@ impl Draft {
             || policy_rules(&old.spec).is_ok_and(|rules| rules.has_deletion_choices());
         matters.then_some(old.latest.digest)
     }
+}
+
+/// The checks that parse no manifest.
+pub(super) fn check_fields(labels: &Labels, spec: &WorkSpec) -> Result<()> {
+    check_labels(labels).at("metadata.labels")?;
+    validate_stored(spec).map_err(|invalid| invalid.within("spec"))?;
+    if let Some(rollout) = &spec.rollout {
+        check_rollout(rollout)?;
+    }
+    Ok(())
 }
 
 fn places_of(set: &ManifestSet, spec: &WorkSpec) -> BTreeSet<Place> {

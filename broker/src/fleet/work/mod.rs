@@ -11,6 +11,7 @@ pub(crate) mod history;
 pub(crate) mod migration;
 pub(crate) mod moves;
 pub(crate) mod rendered;
+pub(crate) mod retained;
 pub(crate) mod revisions;
 pub(crate) mod settings;
 pub(crate) mod summary;

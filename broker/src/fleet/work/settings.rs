@@ -2,18 +2,13 @@
 
 use std::sync::Arc;
 
-use towline_common::model::{
-    AtField, Invalid,
-    names::{Labels, check_labels},
-    spec::validate_stored,
-    states::ApplyOutcome,
-};
+use towline_common::model::{Invalid, states::ApplyOutcome};
 use towline_proto::v1::{self, WorkSpec};
 
 use super::{
     apply::with_settings,
     describe::describe_apply,
-    draft::{Origin, normalize},
+    draft::{Origin, check_fields, normalize},
 };
 use crate::fleet::{
     assignment::issue::Reissue,
@@ -29,7 +24,6 @@ use crate::fleet::{
     },
     placement::place::place_work,
     records::{Key, Work},
-    rollout::config::check_rollout,
 };
 
 /// `edit` gets a Work that has only those fields, and returns it as it is to be.
@@ -49,7 +43,8 @@ pub(crate) fn edit_settings(
     let edited = edit(&settings_of(&old))?;
     let labels = edited.metadata.unwrap_or_default().labels;
     let settings = edited.spec.unwrap_or_default();
-    check_settings(&labels, &settings)?;
+    // `settings` has no rules, whose expressions the writer must not wait for.
+    check_fields(&labels, &settings)?;
     let mut spec = WorkSpec {
         placement: settings.placement,
         rollout: settings.rollout,
@@ -85,14 +80,4 @@ fn settings_of(work: &Work) -> v1::Work {
         spec: Some(work.spec_with(WorkSpec::default())),
         status: None,
     }
-}
-
-/// `settings` has no rules, whose expressions the writer must not wait for.
-fn check_settings(labels: &Labels, settings: &WorkSpec) -> Result<()> {
-    check_labels(labels).at("metadata.labels")?;
-    validate_stored(settings).map_err(|invalid| invalid.within("spec"))?;
-    if let Some(rollout) = &settings.rollout {
-        check_rollout(rollout)?;
-    }
-    Ok(())
 }

@@ -20,6 +20,8 @@ const VALUED: &[&str] = &[
     "filename",
     "kubeconfig",
     "kuberc",
+    "kustomize",
+    "label-columns",
     "log-flush-frequency",
     "namespace",
     "output",
@@ -29,6 +31,7 @@ const VALUED: &[&str] = &[
     "request-timeout",
     "selector",
     "server",
+    "sort-by",
     "tls-server-name",
     "token",
     "user",
@@ -62,6 +65,8 @@ impl Flag<'_> {
 
 pub(super) struct Flags<'a> {
     pub(super) all: Vec<Flag<'a>>,
+    /// The other words. The value of a long flag that is not known to take one is among them.
+    pub(super) positional: Vec<&'a str>,
     /// The index of `--`, after which words are no longer kubectl's, or else the number of words.
     pub(super) end: usize,
 }
@@ -73,19 +78,27 @@ impl<'a> Flags<'a> {
             _ => VALUED_LETTERS,
         };
         let mut all = Vec::new();
+        let mut positional = Vec::new();
+        let mut end = words.len();
         let mut rest = words.iter().map(String::as_str).enumerate();
         while let Some((index, word)) = rest.next() {
             let next_word = || rest.next().map(|(_, word)| word);
             if word == "--" {
-                return Self { all, end: index };
+                end = index;
+                break;
             } else if let Some(text) = word.strip_prefix("--") {
                 all.push(long_flag(text, next_word));
             } else if let Some(letters) = word.strip_prefix('-') {
                 all.extend(short_flags(letters, valued_letters, next_word));
+            } else {
+                positional.push(word);
             }
         }
-        let end = words.len();
-        Self { all, end }
+        Self {
+            all,
+            positional,
+            end,
+        }
     }
 
     /// The one that counts, if it is given several times.

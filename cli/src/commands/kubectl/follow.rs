@@ -4,7 +4,6 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::{ChildStderr, ChildStdout},
-    sync::mpsc,
 };
 use towline_common::runtime::net::tunnel::Destination;
 
@@ -12,9 +11,10 @@ use super::{
     gather::prefix_lines,
     objects,
     plan::{Notation, Shape},
+    printer::Printer,
     process::{Failure, Launcher, MAX_OUTPUT_BYTES},
 };
-use crate::{commands::tally::Tally, document, error::Result, terminal};
+use crate::{commands::tally::Tally, document, error::Result};
 
 /// A longer line is printed in pieces.
 const MAX_LINE_BYTES: u64 = 4 << 20;
@@ -27,36 +27,40 @@ pub(super) async fn follow(
     shape: Shape,
     tally: &mut Tally,
 ) -> Result<()> {
-    let (sender, mut texts) = mpsc::channel::<String>(QUEUED_TEXTS);
+    let printer = Printer::start(QUEUED_TEXTS)?;
+    tokio::select! {
+        () = follow_all(launcher, destinations, shape, &printer, tally) => {}
+        () = printer.output_closed() => {}
+    }
+    printer.finish().await
+}
+
+async fn follow_all(
+    launcher: &Launcher,
+    destinations: &[Destination],
+    shape: Shape,
+    printer: &Printer,
+    tally: &mut Tally,
+) {
     let follow_one = async |destination: &Destination| {
         let cluster = destination.cluster.to_string();
         let read = async |stdout, stderr| {
-            let output = relay_output(&cluster, stdout, shape, &sender);
-            tokio::try_join!(output, relay_remarks(&cluster, stderr))?;
+            let output = relay_output(&cluster, stdout, shape, printer);
+            tokio::try_join!(output, relay_remarks(&cluster, stderr, printer))?;
             Ok(())
         };
         let outcome = launcher.run(destination, read).await;
+        if let Err(failure) = &outcome {
+            let warning = format!("warning: {cluster} is no longer followed: {failure}");
+            printer.note(warning).await;
+        }
         (cluster, outcome)
     };
     let mut runs: FuturesUnordered<_> = destinations.iter().map(follow_one).collect();
-    loop {
-        tokio::select! {
-            // What is queued is printed before the last run's end counts.
-            biased;
-            Some(text) = texts.recv() => {
-                if !terminal::print_unless_closed(&text)? {
-                    return Ok(());
-                }
-            }
-            ended = runs.next() => match ended {
-                Some((_, Ok(()))) => tally.add_answer(),
-                Some((cluster, Err(failure))) => {
-                    terminal::warn(&format!("{cluster} is no longer followed: {failure}"));
-                    tally.add_missing(&cluster, failure);
-                }
-                None if texts.is_empty() => return Ok(()),
-                None => {}
-            },
+    while let Some((cluster, outcome)) = runs.next().await {
+        match outcome {
+            Ok(()) => tally.add_answer(),
+            Err(failure) => tally.add_missing(&cluster, failure),
         }
     }
 }
@@ -65,7 +69,7 @@ async fn relay_output(
     cluster: &str,
     stdout: ChildStdout,
     shape: Shape,
-    sender: &mpsc::Sender<String>,
+    printer: &Printer,
 ) -> Result<(), Failure> {
     let mut reader = BufReader::new(stdout);
     let mut pending = String::new();
@@ -78,9 +82,7 @@ async fn relay_output(
             _ => prefix_lines(cluster, &pending),
         };
         pending.clear();
-        if !text.is_empty() && sender.send(text).await.is_err() {
-            break;
-        }
+        printer.print(text).await;
     }
     Ok(())
 }
@@ -103,10 +105,14 @@ fn write_objects(cluster: &str, text: &str, notation: Notation) -> Result<String
     Ok(written)
 }
 
-async fn relay_remarks(cluster: &str, stderr: ChildStderr) -> Result<(), Failure> {
+async fn relay_remarks(
+    cluster: &str,
+    stderr: ChildStderr,
+    printer: &Printer,
+) -> Result<(), Failure> {
     let mut reader = BufReader::new(stderr);
     while let Some(line) = next_line(&mut reader).await? {
-        terminal::note_lines(&prefix_lines(cluster, &line));
+        printer.note(prefix_lines(cluster, &line)).await;
     }
     Ok(())
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use towline_common::{model::text::list_some, runtime::net::tunnel::Destination};
 
 use super::{
     objects,
     plan::{Notation, Shape},
+    printer::Printer,
     process::{Failure, Launcher, MAX_OUTPUT_BYTES},
     tables,
 };
@@ -28,34 +29,62 @@ pub(super) async fn gather(
     shape: Shape,
     tally: &mut Tally,
 ) -> Result<()> {
-    let runs = stream::iter(destinations).map(|destination| ask(launcher, destination));
-    let mut runs = runs.buffer_unordered(parallel);
-    let mut answers = Vec::new();
-    while let Some(mut answer) = runs.next().await {
-        // Text need not wait for the others, nor stay in memory.
-        if shape == Shape::Text {
-            let text = std::mem::take(&mut answer.stdout);
-            print_any(&prefix_lines(&answer.cluster, &text))?;
-        }
-        answers.push(answer);
-    }
+    // One text may be a cluster's whole answer.
+    let printer = Printer::start(1)?;
+    let runs = destinations
+        .iter()
+        .map(|destination| ask(launcher, destination));
+    let mut answers = run_all(runs, parallel, shape, &printer).await;
     answers.sort_by(|a, b| a.cluster.cmp(&b.cluster));
     let outputs = answers.iter().map(|it| (&*it.cluster, &*it.stdout));
     let merged = match shape {
-        Shape::Tables { shows_headers } => tables::merge(outputs, shows_headers),
+        Shape::Tables {
+            layout,
+            shows_headers,
+        } => tables::merge(outputs, layout, shows_headers),
         Shape::Names => tables::merge_names(outputs),
         Shape::Objects(notation) => merge_objects(&mut answers, notation)?,
         Shape::Text => String::new(),
     };
-    print_any(&merged)?;
-    terminal::note_lines(&remarks(&answers));
+    printer.print(merged).await;
+    printer.note(remarks(&answers)).await;
     for answer in answers {
         match answer.outcome {
             Ok(()) => tally.add_answer(),
             Err(failure) => tally.add_missing(&answer.cluster, failure),
         }
     }
-    Ok(())
+    printer.finish().await
+}
+
+/// While the reader is behind, the runs that have started go on, as their time is running. No
+/// other starts, which bounds what waits in memory.
+async fn run_all(
+    mut waiting: impl Iterator<Item = impl Future<Output = Answer>>,
+    parallel: usize,
+    shape: Shape,
+    printer: &Printer,
+) -> Vec<Answer> {
+    let mut running = FuturesUnordered::new();
+    let mut printing = FuturesUnordered::new();
+    let mut answers = Vec::new();
+    loop {
+        if printing.is_empty() {
+            running.extend(waiting.by_ref().take(parallel - running.len()));
+        }
+        tokio::select! {
+            Some(()) = printing.next() => {}
+            Some(mut answer) = running.next() => {
+                // Text need not wait for the others, nor stay in memory.
+                if shape == Shape::Text {
+                    let text = std::mem::take(&mut answer.stdout);
+                    printing.push(printer.print(prefix_lines(&answer.cluster, &text)));
+                }
+                answers.push(answer);
+            }
+            else => return answers,
+        }
+    }
 }
 
 async fn ask(launcher: &Launcher, destination: &Destination) -> Answer {
@@ -125,9 +154,41 @@ pub(super) fn prefix_lines(cluster: &str, text: &str) -> String {
     text.lines().map(prefixed).collect()
 }
 
-fn print_any(text: &str) -> Result<()> {
-    if text.is_empty() {
-        return Ok(());
+#[cfg(test)]
+mod tests {
+    use std::{sync::mpsc, time::Duration};
+
+    use tokio::task::yield_now;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_run_that_has_started_ends_while_nobody_reads() {
+        const RUNS: usize = 6;
+        let (ended, endings) = mpsc::channel();
+        let mut unfinished = RUNS;
+        let read_once_all_have_ended = move |_: &str| {
+            for _ in 0..std::mem::take(&mut unfinished) {
+                endings.recv_timeout(Duration::from_mins(1)).unwrap();
+            }
+            Ok(true)
+        };
+        let printer = Printer::start_with(1, read_once_all_have_ended).unwrap();
+        let ended = &ended;
+        let run = |number: usize| async move {
+            for _ in 0..number * 10 {
+                yield_now().await;
+            }
+            ended.send(()).unwrap();
+            Answer {
+                cluster: number.to_string(),
+                stdout: "text".into(),
+                stderr: String::new(),
+                outcome: Ok(()),
+            }
+        };
+        let runs = (0..RUNS).map(run);
+        assert_eq!(run_all(runs, RUNS, Shape::Text, &printer).await.len(), RUNS);
+        printer.finish().await.unwrap();
     }
-    terminal::print(text)
 }

@@ -5,6 +5,7 @@ mod follow;
 mod gather;
 mod objects;
 mod plan;
+mod printer;
 mod process;
 mod tables;
 #[cfg(test)]

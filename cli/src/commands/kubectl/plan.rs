@@ -1,6 +1,11 @@
 //! Decides what a kubectl command line does, and how its answers are put together.
 
-use super::flags::{Flags, Operand, operands};
+use std::collections::BTreeSet;
+
+use super::{
+    flags::{Flags, Operand, operands},
+    tables::Layout,
+};
 
 /// Everything else counts as a write.
 const READS: &[&[&str]] = &[
@@ -98,7 +103,7 @@ pub(super) enum Notation {
 /// What kubectl prints.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Shape {
-    Tables { shows_headers: bool },
+    Tables { layout: Layout, shows_headers: bool },
     Names,
     Objects(Notation),
     Text,
@@ -136,11 +141,15 @@ impl Plan {
             shape => shape,
         };
         let mut words = given.to_vec();
-        if let Some(flag) = overriding_flag(shape) {
+        for flag in overriding_flags(shape, &flags) {
             words.insert(flags.end, flag.into());
         }
-        let reads_stdin = flags.all.iter().any(|flag| flag.value == Some("-"))
-            || own_words.iter().any(|word| word.ends_with("/dev/stdin"));
+        // A flag may take a list of files.
+        let values = flags.all.iter().filter_map(|flag| flag.value);
+        let mut files = values.flat_map(|value| value.split(','));
+        let mut paths = own_words.iter().flat_map(|word| word.split(','));
+        let reads_stdin =
+            files.any(|file| file == "-") || paths.any(|path| path.ends_with("/dev/stdin"));
         Ok(Self {
             words,
             command: command.into(),
@@ -193,26 +202,60 @@ fn check_flags(command: &str, flags: &Flags) -> Result<(), Refusal> {
 fn shape(command: &str, flags: &Flags) -> Shape {
     let output = flags.last(&["-o", "--output"]).and_then(|flag| flag.value);
     let output = output.unwrap_or_default().to_lowercase();
-    let is_table = matches!(&*output, "" | "wide") || output.starts_with("custom-columns");
     let is_free_text = flags.last(&["--raw", "--template"]).is_some();
+    let tables = |layout| Shape::Tables {
+        layout,
+        shows_headers: !flags.is_on(&["--no-headers"]),
+    };
     match &*output {
         "json" => Shape::Objects(Notation::Json),
         "yaml" => Shape::Objects(Notation::Yaml),
         "name" => Shape::Names,
-        _ if is_table && !is_free_text && PRINT_TABLES.contains(&command) => Shape::Tables {
-            shows_headers: !flags.is_on(&["--no-headers"]),
-        },
+        _ if is_free_text || !PRINT_TABLES.contains(&command) => Shape::Text,
+        "" | "wide" if command == "get" => tables(Layout::TablePerKind),
+        "" | "wide" => tables(Layout::OneTable),
+        _ if has_titled_columns(&output) => tables(Layout::OneTable),
         _ => Shape::Text,
     }
 }
 
-/// Has kubectl print what can be merged. Only a header says where an empty cell is.
-fn overriding_flag(shape: Shape) -> Option<&'static str> {
+/// Only its title says where a column starts. Those of `custom-columns-file` are not known.
+fn has_titled_columns(output: &str) -> bool {
+    let is_titled = |column: &str| !column.trim_start().starts_with(':');
+    let columns = output.strip_prefix("custom-columns=");
+    columns.is_some_and(|columns| columns.split(',').all(is_titled))
+}
+
+/// Has kubectl print what can be merged.
+fn overriding_flags(shape: Shape, flags: &Flags) -> Vec<&'static str> {
+    let mut overriding = Vec::new();
     match shape {
-        Shape::Objects(Notation::Yaml) => Some("--output=json"),
+        Shape::Objects(Notation::Yaml) => overriding.push("--output=json"),
         Shape::Tables {
-            shows_headers: false,
-        } => Some("--no-headers=false"),
-        _ => None,
+            layout,
+            shows_headers,
+        } => {
+            // Only a header says where an empty cell is.
+            if !shows_headers {
+                overriding.push("--no-headers=false");
+            }
+            // kubectl leaves the kind out on a cluster that has only one of them.
+            if layout == Layout::TablePerKind && may_name_several_kinds(flags) {
+                overriding.push("--show-kind");
+            }
+        }
+        _ => {}
     }
+    overriding
+}
+
+fn may_name_several_kinds(flags: &Flags) -> bool {
+    let reads_files = flags
+        .last(&["-f", "--filename", "-k", "--kustomize"])
+        .is_some();
+    let words = flags.positional.get(1..).unwrap_or_default();
+    let has_list = words.first() == Some(&"all") || words.iter().any(|word| word.contains(','));
+    let qualified = words.iter().filter_map(|word| word.split_once('/'));
+    let kinds: BTreeSet<_> = qualified.map(|(kind, _)| kind).collect();
+    reads_files || has_list || kinds.len() > 1
 }

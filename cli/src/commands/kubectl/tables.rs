@@ -6,6 +6,15 @@ const CLUSTER: &str = "CLUSTER";
 /// The least that kubectl leaves between two columns.
 const GAP: &str = "   ";
 
+/// How many tables one kubectl prints.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Layout {
+    /// With a blank line between them. kubectl cuts a cell at its first line break.
+    TablePerKind,
+    /// A blank line is a row, or part of a cell.
+    OneTable,
+}
+
 struct Table {
     header: Vec<String>,
     /// What kubectl puts before names when it lists several kinds. Empty if it lists one.
@@ -17,13 +26,14 @@ struct Table {
 /// `outputs` holds each cluster's name and text. A column that a cluster lacks is empty there.
 pub(super) fn merge<'a>(
     outputs: impl IntoIterator<Item = (&'a str, &'a str)>,
+    layout: Layout,
     shows_headers: bool,
 ) -> String {
     let mut merged: Vec<Table> = Vec::new();
     for (cluster, text) in outputs {
         let lines: Vec<_> = text.lines().collect();
-        let blocks = lines.split(|line| line.trim().is_empty());
-        for table in blocks.filter_map(|block| Table::parse(cluster, block)) {
+        let blocks = lines.split(|line| layout == Layout::TablePerKind && line.trim().is_empty());
+        for table in blocks.filter_map(|block| Table::parse(cluster, block, layout)) {
             match merged.iter_mut().find(|other| other.lists_same_as(&table)) {
                 Some(other) => other.absorb(table),
                 None => merged.push(table),
@@ -51,23 +61,24 @@ pub(super) fn merge_names<'a>(outputs: impl IntoIterator<Item = (&'a str, &'a st
 
 impl Table {
     /// With the cluster as its first column.
-    fn parse(cluster: &str, lines: &[&str]) -> Option<Self> {
+    fn parse(cluster: &str, lines: &[&str], layout: Layout) -> Option<Self> {
         let (heading, lines) = lines.split_first()?;
         let starts = column_starts(heading);
         let led_by = |first: &str, line: &str| [vec![first.into()], cells(line, &starts)].concat();
         let header = led_by(CLUSTER, heading);
         let rows: Vec<_> = lines.iter().map(|line| led_by(cluster, line)).collect();
-        let kind = kind_prefix(&header, &rows).unwrap_or_default().to_owned();
+        let kind = kind_prefix(&header, &rows).filter(|_| layout == Layout::TablePerKind);
+        let kind = kind.unwrap_or_default().to_owned();
         Some(Self { header, kind, rows })
     }
 
     /// Columns differ between versions of Kubernetes, and of a custom kind.
     fn lists_same_as(&self, other: &Self) -> bool {
         let has_names = |table: &Self| table.header.iter().any(|title| title == "NAME");
-        if has_names(self) && has_names(other) {
-            self.kind == other.kind || self.header == other.header
-        } else {
-            self.header == other.header
+        match (self.kind.is_empty(), other.kind.is_empty()) {
+            (false, false) => self.kind == other.kind,
+            (true, true) if has_names(self) && has_names(other) => true,
+            _ => self.header == other.header,
         }
     }
 

@@ -6,7 +6,10 @@ use super::{
     gather::prefix_lines,
     objects,
     plan::{Notation, Plan, Refusal, Shape},
-    tables,
+    tables::{
+        self,
+        Layout::{OneTable, TablePerKind},
+    },
 };
 
 fn plan(line: &str) -> Result<Plan, Refusal> {
@@ -102,6 +105,9 @@ fn f_follows_logs_and_names_a_file_elsewhere() {
         ("get -f pod.yaml", false, false),
         ("apply -f -", false, true),
         ("apply -f-", false, true),
+        ("apply -f a.json,-", false, true),
+        ("apply -f /dev/stdin,a.json", false, true),
+        ("apply -f a-,-b", false, false),
         ("apply --filename=-", false, true),
         (
             "create secret generic x --from-file=a=/dev/stdin",
@@ -117,11 +123,21 @@ fn f_follows_logs_and_names_a_file_elsewhere() {
 
 #[test]
 fn the_last_output_flag_decides_the_shape() {
-    let tables = |shows_headers| Shape::Tables { shows_headers };
+    let tables = |layout, shows_headers| Shape::Tables {
+        layout,
+        shows_headers,
+    };
     for (line, shape) in [
-        ("get pods", tables(true)),
-        ("get pods -o json -owide --no-headers", tables(false)),
-        ("get pods -o custom-columns=A:.a", tables(true)),
+        ("get pods", tables(TablePerKind, true)),
+        (
+            "get pods -o json -owide --no-headers",
+            tables(TablePerKind, false),
+        ),
+        ("get pods -o custom-columns=A:.a", tables(OneTable, true)),
+        ("events", tables(OneTable, true)),
+        ("get ns --no-headers -o custom-columns=:.a", Shape::Text),
+        ("get ns -o custom-columns=A:.a,:.b", Shape::Text),
+        ("get ns -o custom-columns-file=columns", Shape::Text),
         ("get pods --output name", Shape::Names),
         ("get pods -Ao=json", Shape::Objects(Notation::Json)),
         ("get pods -w", Shape::Text),
@@ -150,9 +166,9 @@ CLUSTER   NAME       READY   RESTARTS     TIER   LAST SEEN
 eu-1      wéb        -       3 (5m ago)   -      2s
 us-1      database   1/1     0            gold   9s";
     let outputs = [("eu-1", old), ("empty", ""), ("us-1", new)];
-    assert_eq!(tables::merge(outputs, true), merged);
+    assert_eq!(tables::merge(outputs, TablePerKind, true), merged);
     let rows = merged.split_once('\n').unwrap().1;
-    assert_eq!(tables::merge(outputs, false), rows);
+    assert_eq!(tables::merge(outputs, TablePerKind, false), rows);
 }
 
 #[test]
@@ -168,20 +184,50 @@ us-1      service/c   NodePort   1s
 CLUSTER   NAME    READY
 us-1      pod/b   1/1";
     let outputs = [("eu-1", only_services), ("us-1", both)];
-    assert_eq!(tables::merge(outputs, true), merged);
+    assert_eq!(tables::merge(outputs, TablePerKind, true), merged);
+}
+
+#[test]
+fn kinds_are_shown_if_there_may_be_several_and_equal_columns_do_not_join_them() {
+    for (line, shows_kind) in [
+        ("get cm/a svc/b", true),
+        ("get --ignore-not-found cm/a -A svc/b", true),
+        ("get role,clusterrole a", true),
+        ("get all", true),
+        ("get -f objects.yaml", true),
+        ("get cm/a cm/b", false),
+        ("get cm all -l a/b,c/d --label-columns a,b", false),
+        ("get cm,svc -o custom-columns=A:.a", false),
+    ] {
+        let words = plan(line).unwrap().words;
+        assert_eq!(words.contains(&"--show-kind".into()), shows_kind, "{line}");
+    }
+    let outputs = [
+        ("eu-1", "NAME\nrole/a\n"),
+        ("us-1", "NAME\nclusterrole/a\n"),
+    ];
+    let merged = "CLUSTER   NAME\neu-1      role/a\n\nCLUSTER   NAME\nus-1      clusterrole/a";
+    assert_eq!(tables::merge(outputs, TablePerKind, true), merged);
+}
+
+#[test]
+fn a_blank_line_in_a_single_table_starts_no_other() {
+    let text = "MESSAGE\nfirst\n\nsecond\n";
+    let rows = "eu-1      first\neu-1      -\neu-1      second";
+    assert_eq!(tables::merge([("eu-1", text)], OneTable, false), rows);
 }
 
 #[test]
 fn rows_that_have_outgrown_their_header_and_repeated_titles_keep_their_cells() {
     let text = "NAME   A   A\nx      1   2\na-longer-name   3   4 or 5\n";
-    let merged = tables::merge([("a", text), ("b", text)], true);
+    let merged = tables::merge([("a", text), ("b", text)], TablePerKind, true);
     let last = merged.lines().last().unwrap();
     assert_eq!(last, "b         a-longer-name   3   4 or 5");
 }
 
 #[test]
 fn no_results_make_no_table() {
-    assert_eq!(tables::merge([("eu-1", "")], true), "");
+    assert_eq!(tables::merge([("eu-1", "")], TablePerKind, true), "");
     assert_eq!(tables::merge_names([("eu-1", "")]), "");
     let names = tables::merge_names([("eu-1", "pod/a\n"), ("us-1", "pod/b\n")]);
     assert_eq!(names, "eu-1      pod/a\nus-1      pod/b");
@@ -208,6 +254,10 @@ fn a_members_text_cannot_pass_for_anothers_or_steer_the_terminal() {
     let text = "one\r[us-1] two\n\u{1b}[2Jthree";
     let prefixed = "[eu-1] one [us-1] two\n[eu-1] [2Jthree\n";
     assert_eq!(prefix_lines("eu-1", text), prefixed);
-    let merged = tables::merge([("eu-1", "NAME   \u{1b}[2J\na      \u{1b}[2J\n")], true);
+    let merged = tables::merge(
+        [("eu-1", "NAME   \u{1b}[2J\na      \u{1b}[2J\n")],
+        TablePerKind,
+        true,
+    );
     assert!(!merged.contains('\u{1b}'), "{merged}");
 }

@@ -1,9 +1,10 @@
 //! Values add and drop objects, so each cluster has an inventory of its own.
 
+use towline_common::model::proto_json;
 use towline_tests::prelude::*;
 
 use super::support::{GENERATED, Shop, showing};
-use crate::support::{agent::stop_agent, clusters::set_var};
+use crate::support::{agent::stop_agent, clusters::set_var, estate::stage};
 
 /// The ConfigMaps `c0` and on, `count` of them.
 const NUMBERED: &str = "
@@ -48,6 +49,30 @@ async fn the_brake_holds_values_that_would_prune_most_of_a_cluster() -> Result<(
         .plane
         .absent(&shop.config_map("c2"))
         .await
+}
+
+#[tokio::test]
+async fn the_brake_holds_a_patch_that_would_let_such_values_through() -> Result<()> {
+    let shop = Shop::on(2).await?;
+    let plane = shop.fleet.plane();
+    shop.template(NUMBERED)?;
+    shop.deliver(json!({"count": 14}), json!({})).await?;
+    shop.cli("label cluster us-1 ring=canary")?.ok().await?;
+    let gated = json!({"rollout": {"stages": [stage("canary", json!({"soak": "24h"}))]}});
+    let variable = shop.work(json!({"count": "${cluster.vars.count:-14|int}"}), gated);
+    shop.send("apply", &[&variable])?.ok().await?;
+    // It still runs the revision that has no variable.
+    set_var(&shop.fleet.broker, "eu-1", "count=1").await?;
+
+    let ungate = json!({"work": {"metadata": {"name": "shop"}}, "updateMask": "spec.rollout"});
+    let mut ungate: v1::PatchWorkRequest = proto_json::read(ungate)?;
+    let mut works = shop.fleet.client.works();
+    let braked = works.patch_work(ungate.clone()).await.unwrap_err();
+    assert!(braked.message().contains("prune 13 of the 14"), "{braked}");
+    plane.get(&shop.config_map("c13")).await?;
+    ungate.confirm = true;
+    works.patch_work(ungate).await?;
+    plane.wait_until_gone(&shop.config_map("c13")).await
 }
 
 #[tokio::test]

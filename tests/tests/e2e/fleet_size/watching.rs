@@ -194,3 +194,24 @@ async fn a_watch_resumes_from_a_list_on_another_broker_and_ends_with_its_token()
     first.revoke(&token).await?;
     refused(watcher.step().await, Code::Unauthenticated, &[])
 }
+
+#[tokio::test]
+async fn a_watch_of_a_retained_copy_hears_what_it_still_waits_for() -> Result<()> {
+    let estate = Estate::of(&[("old x y", "")]).await?;
+    let apply = |clusters: &[&str], version, flags| {
+        let manifests = [config_map("till", "version", version)];
+        let spec = json!({"placement": {"clusters": clusters}, "manifests": manifests});
+        estate.apply_spec(spec, flags)
+    };
+    apply(&["old"], "v1", "--wait")?.ok().await?;
+    apply(&["x", "y"], "slow", "--yes")?.ok().await?;
+    estate.reaches("slow", "x y").await?;
+    estate.stops_at("v1", "old").await?;
+    let mut watcher = Watcher::start(&estate.client, json!({"cluster": "old"})).await?;
+    watcher.until_synced().await?;
+
+    estate["x"].turn("Healthy");
+    let message = watcher.status().await?.message;
+    assert!(message.ends_with("until it is Healthy on y"), "{message}");
+    Ok(())
+}

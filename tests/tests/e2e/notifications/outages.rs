@@ -118,3 +118,33 @@ async fn events_that_the_log_drops_unsent_are_counted_in_the_next_message() -> R
     assert_eq!(hook_is(&broker, "Ready", 0).await?["lost"], "7");
     Ok(())
 }
+
+#[tokio::test]
+async fn news_of_an_outage_goes_to_other_notifiers_and_what_that_causes_to_none() -> Result<()> {
+    let first = Receiver::start().await?;
+    let second = Receiver::start().await?;
+    let options = allowing(&first).args(["--fetch-allow", &second.host]);
+    let broker = Broker::start_with(options).await?;
+    let news = ["--reason=NotifierFailing", "--reason=NotifierReady"];
+    let hook = add(&broker, "hook", &first.url("/"), &news)?;
+    hook.args(["--reason=WorkApplied"]).ok().await?;
+    add(&broker, "other", &second.url("/"), &news)?.ok().await?;
+    first.answer(Answer::Status(503));
+    second.answer(Answer::Status(503));
+
+    apply(&broker, "first").await?;
+    let told = first_post(&second, Answer::Status(503)).await?.json()?;
+    assert_eq!(told["type"], "dev.towline.NotifierFailing");
+    eventually("the other's failure", async || {
+        let events = broker.cli(&["events", "--reason=NotifierFailing"])?;
+        ensure!(events.ok().await?.contains("notifier other"));
+        Ok(())
+    })
+    .await?;
+    first.answer(Answer::Accept);
+    hook_is(&broker, "Ready", 0).await?;
+    apply(&broker, "second").await?;
+    hook_is(&broker, "Ready", 0).await?;
+    assert_eq!(accepted_works(&first)?, ["first", "second"]);
+    Ok(())
+}

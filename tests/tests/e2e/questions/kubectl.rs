@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use nix::sys::signal::Signal;
+use tokio::{io::AsyncReadExt, net::unix::pipe};
 use towline_tests::prelude::*;
 
 use super::{Shops, towline};
@@ -69,6 +70,22 @@ async fn tables_are_merged_and_a_silent_cluster_makes_the_answer_partial() -> Re
             [format!("eu-1 {name}"), format!("us-1 {name}")]
         );
     }
+    let untitled = "get configmap settings --no-headers -o custom-columns=:metadata.name";
+    let names = shops.kubectl("-l env=prod --parallel 1", untitled)?;
+    assert_eq!(names.ok().await?, "[eu-1] settings\n[us-1] settings");
+
+    let only_here = config_map(&shops.fleet.namespace, "here", "1");
+    shops.fleet.agents[0].plane.apply(&only_here).await?;
+    let apart = shops.kubectl(PROD, "get --ignore-not-found cm/here secret/key")?;
+    let expected = [
+        "CLUSTER NAME",
+        "eu-1 configmap/here",
+        "",
+        "CLUSTER NAME",
+        "us-1 secret/key",
+    ];
+    assert_eq!(starts(&apart.ok().await?, 2), expected);
+
     let none = shops.kubectl(PROD, "get configmaps -l app=none")?;
     let none = none.exits(0).await?;
     assert_eq!(none.stdout, "");
@@ -236,6 +253,34 @@ async fn a_watch_streams_from_all_with_no_token_on_disk_and_a_signal_ends_it() -
     assert_eq!(rows.wait().await?.code, Some(130));
     assert_eq!(objects.wait().await?.code, Some(143));
     assert_eq!(kubeconfigs()?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_signal_ends_it_while_nobody_reads() -> Result<()> {
+    let shops = Shops::start().await?;
+    let large = config_map(&shops.fleet.namespace, "large", &"x".repeat(200_000));
+    shops.fleet.agents[0].plane.apply(&large).await?;
+    for (name, flag) in [("once", ""), ("stream", "--watch")] {
+        let fifo = shops.folder.path().join(name);
+        Command::new("mkfifo").args([&fifo]).ok().await?;
+        let mut reader = pipe::OpenOptions::new()
+            .read_write(true)
+            .open_receiver(&fifo)?;
+        let script = format!(
+            "exec towline kubectl {PROD} -- -n {} get cm \
+             -o jsonpath='{{..data}}{{\"\\n\"}}' {flag} \
+             > {name}",
+            shops.fleet.namespace
+        );
+        let shell = shops.as_editor(Command::new("/bin/sh"))?;
+        let mut running = shell.args(["-c", &script]).spawn()?;
+        // The line has begun, and the rest of it is more than the pipe holds.
+        let mut start = [0; 10_000];
+        tokio::time::timeout(WAIT_TIMEOUT, reader.read_exact(&mut start)).await??;
+        running.signal(Signal::SIGTERM)?;
+        assert_eq!(running.wait().await?.code, Some(143), "{name}");
+    }
     Ok(())
 }
 
