@@ -176,8 +176,8 @@ pub(crate) fn issue_tombstone(tx: &mut Tx, key: &AssignmentKey, work: &Work, rei
     issue(tx, key, next, reissue.for_tombstone());
 }
 
-/// That of the revision that a cluster runs, if the two differ and a rollout that has not completed,
-/// or a pin, has kept the latest from it.
+/// That of the revision that a cluster runs, if the two differ and a rollout that has not
+/// completed, or a pin, has kept the latest from it.
 fn running_removal_spec(assignment: &Assignment, work: &Work) -> Option<RemovalSpec> {
     if matches!(work.phase(), None | Some(Phase::Completed)) && assignment.pin.is_none() {
         return None;

@@ -42,6 +42,23 @@ fn wait_to_send(
     wait.or(for_pin).filter(|_| !assignment.has_started())
 }
 
+/// A tombstone may have been meant to arrive with a Work that takes its objects over. So it waits
+/// while a Work that is new to the cluster is withheld.
+fn wait_for_successor(tx: &Tx, key: &AssignmentKey, assignment: &Assignment) -> Option<Wait> {
+    let deletes = Desired::Remove {
+        keep_resources: false,
+    };
+    if assignment.desired != deletes || tx.withheld.is_empty() {
+        return None;
+    }
+    let is_new = Some(WithheldDirective::Unsent { agent_has: None });
+    let mut others = tx.assignments_on(&key.cluster).map(|(_, other)| other);
+    let successor = others.find(|it| !it.is_leaving() && it.withheld_directive() == is_new)?;
+    // The end of a rendering prompts no review.
+    let until = successor.awaits_rendering().then(|| tx.now + RETRY_DELAY);
+    Some(Wait { until })
+}
+
 /// It is pinned to the revision that it runs, and has not started on this other rendering of it.
 pub(crate) fn is_pinned_before_rendering(
     fleet: &Fleet,
@@ -99,7 +116,10 @@ pub(super) fn review_directive(
         {
             Some(Wait::default())
         }
-        WithheldDirective::Unsent { agent_has } => wait_to_send(tx, key, next, agent_has),
+        WithheldDirective::Unsent { agent_has } => {
+            let for_successor = || marked.and_then(|_| wait_for_successor(tx, key, next));
+            wait_to_send(tx, key, next, agent_has).or_else(for_successor)
+        }
         WithheldDirective::Unstarted => wait_to_start(tx, key, next),
     });
     match directive.zip(wait) {
@@ -116,7 +136,8 @@ pub(crate) fn withhold_if_missed(tx: &mut Tx, key: &AssignmentKey, held: Option<
         return;
     }
     let agent_has = held.map(|(revision, _)| revision);
-    let Some(wait) = wait_to_send(tx, key, assignment, agent_has) else {
+    let for_successor = || wait_for_successor(tx, key, assignment);
+    let Some(wait) = wait_to_send(tx, key, assignment, agent_has).or_else(for_successor) else {
         return;
     };
     let mut next = Assignment::clone(assignment);

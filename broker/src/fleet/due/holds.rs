@@ -98,6 +98,8 @@ pub(crate) fn review_cluster(tx: &mut Tx, cluster: &Key) {
         });
         tx.put_assignment(at, Some(next));
     }
+    // Tombstones may wait for the others.
+    withheld.sort_by_key(|(_, assignment)| assignment.has_tombstone());
     for (at, _) in &withheld {
         assign_again(tx, at);
     }

@@ -58,8 +58,8 @@ impl StatusOverride {
         let withheld = assignment.withheld_change();
         let is_kept_back =
             withheld == Some(WithheldChange::Revision) || assignment.withheld_directive().is_some();
-        // A failure on a revision that is about to be replaced is no longer news. One on the revision
-        // that the cluster is to stay at is, and no hold may hide it.
+        // A failure on a revision that is about to be replaced is no longer news. One on the
+        // revision that the cluster is to stay at is, and no hold may hide it.
         let is_its_own = !assignment.is_behind() || assignment.pin.is_some();
         let answered = assignment.valid_answer().map(|report| report.state);
         let has_failed = answered == Some(AssignmentState::Failed) && !assignment.was_healthy;

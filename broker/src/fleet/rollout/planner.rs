@@ -24,7 +24,7 @@ pub(crate) enum RolloutAction {
     Extend(Name),
     StartSoak(String),
     StopSoak,
-    /// A check gets no answer, or repair is stopped, so the time that the stage has soaked proves nothing.
+    /// A check gets no answer, or repair is stopped, so the soak so far proves nothing.
     SpoilSoak,
     /// The soak of this stage is over, and its clusters are to say that they are still Healthy.
     Confirm(u8),

@@ -27,7 +27,7 @@ pub(crate) struct RolloutSnapshot<'a> {
     pub(crate) current: usize,
     /// A freeze covers the Work on every cluster.
     pub(crate) is_frozen: bool,
-    /// A cluster of the stage that soaks may run a hand edit, and so proves nothing of the revision.
+    /// A cluster of the stage that soaks may run a hand edit in place of the revision.
     pub(crate) is_repair_stopped: bool,
     /// One of the checks that get no answer.
     pub(crate) unanswered: Option<Unanswered>,

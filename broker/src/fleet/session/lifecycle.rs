@@ -83,7 +83,10 @@ fn recover_lost_freezes(tx: &mut Tx, host: &Key, freezes: Vec<(Name, Freeze)>) {
 fn withhold_missed_changes(tx: &mut Tx, host: &Key, held: &HashMap<Key, HeldWork>) {
     let fleet = Fleet::clone(tx);
     for record in fleet.records_of(host) {
-        for (at, _) in fleet.assignments_on(&record) {
+        let mut assignments: Vec<_> = fleet.assignments_on(&record).collect();
+        // Tombstones may wait for the others.
+        assignments.sort_by_key(|(_, assignment)| assignment.has_tombstone());
+        for (at, _) in assignments {
             let held = held.get(&at.work_key());
             let content = held.and_then(|held| Some((held.revision, held.digest?)));
             withhold_if_missed(tx, at, content);

@@ -273,3 +273,27 @@ fn a_work_with_a_pinned_cluster_is_told_to_have_recovered() {
     let expected = ["WorkDegraded", "WorkHealthyAgain", "WorkHealthy"];
     assert_eq!(world.take_events(&["Work"]), expected);
 }
+
+#[test]
+fn a_cluster_that_changed_works_while_silent_keeps_the_old_until_the_new_is_released() {
+    let mut world = World::with_clusters(&["a"]);
+    world.label("a", "before", false).unwrap();
+    world
+        .apply("first", "env=before", &["shared"], "", false)
+        .unwrap();
+    world
+        .apply("second", "env=after", &["shared"], "", false)
+        .unwrap();
+    world.answer("a", "first", Healthy);
+    world.disconnect("a", world.agents["a"].1);
+    world.label("a", "after", true).unwrap();
+    assert!(world.directive("a", "first").tombstone.is_some());
+    world.freeze("work:second", None);
+    world.connect("a");
+    for work in ["first", "second"] {
+        assert_eq!(directive(&world.fleet, &at("a", work)), None, "{work}");
+    }
+    world.thaw("work:second").unwrap();
+    assert!(world.directive("a", "first").tombstone.is_some());
+    assert_eq!(world.directive("a", "second").revision, 1);
+}

@@ -1,8 +1,8 @@
 //! Keeps an object that one apply moves between Works, where its new Work may reach a cluster later
 //! than its old one.
 //!
-//! A Work that is rendered, has a rollout or is held may come much later, and a hold can begin at any
-//! time. So the old Work is told to release the object, and the new one takes it when it comes.
+//! A Work that is rendered, has a rollout or is held may come much later, and a hold can begin at
+//! any time. So the old Work is told to release the object, and the new one takes it when it comes.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},

@@ -22,7 +22,7 @@ pub(crate) fn kept_revision<'a>(key: &Key, work: &'a Work, number: u32) -> Resul
 }
 
 pub(crate) fn new_revision(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Revision {
-    // While a hold keeps a deleted Work running, none of its numbers may come to mean other content.
+    // While a hold keeps a deleted Work running, its numbers must not come to mean other content.
     let deleted = tx.works.get(&draft.key).map(Arc::as_ref);
     let lingering = deleted.filter(|_| tx.withheld_from(&draft.key).next().is_some());
     let mut revision = Revision {

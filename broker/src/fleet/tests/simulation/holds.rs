@@ -1,8 +1,8 @@
-//! Seeded histories of rollouts with checks, under windows, freezes and pins, on clusters that sleep,
-//! change their variables, and leave and enter the placement.
+//! Seeded histories of rollouts with checks, under windows, freezes and pins, on clusters that
+//! sleep, change their variables, and leave and enter the placement.
 //!
-//! Each member is judged by what it is sent and what it starts, against holds that the run keeps for
-//! itself.
+//! Each member is judged by what it is sent and what it starts, against holds that the run keeps
+//! for itself.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
