@@ -12,7 +12,7 @@ use towline_common::model::{
 use towline_proto::v1;
 
 use crate::fleet::{
-    hold::active::{Hold, own_freezes},
+    hold::active::{Hold, freezes_only_on, own_freezes},
     model::{
         error::{NotFound, Result, WorkspaceProblem},
         event::Event,
@@ -114,12 +114,7 @@ fn keys_with_scope(fleet: &Fleet, workspace: &Name, scope: &FreezeScope) -> Vec<
 }
 
 fn has_room_for(fleet: &Fleet, key: &FreezeKey) -> bool {
-    let first = FreezeKey::first(&key.workspace, key.only_on.as_ref());
-    let beside = fleet
-        .freezes
-        .range(first..)
-        .take_while(|(other, _)| other.workspace == key.workspace && other.only_on == key.only_on);
-    beside.count() < MAX_FREEZES
+    freezes_only_on(fleet, &key.workspace, key.only_on.as_ref()).count() < MAX_FREEZES
 }
 
 fn event(reason: &str, message: String, workspace: &Name, scope: &FreezeScope) -> Event {

@@ -23,7 +23,7 @@ use crate::fleet::{
     model::fleet::Fleet,
     records::{
         Assignment, AssignmentKey, Desired, Encoded, History, KEEP_BY_RULE, Place, RemovalSpec,
-        Revision, Step, WithheldDirective, Work,
+        Revision, Step, Work,
     },
 };
 
@@ -32,11 +32,7 @@ pub(crate) fn directive(fleet: &Fleet, key: &AssignmentKey) -> Option<Directive>
     let assignment = fleet.assignments.get(key)?;
     let work = fleet.works.get(&key.work_key())?;
     let share = fleet.clusters.get(&key.cluster)?.share.as_ref();
-    let is_unsent = matches!(
-        assignment.withheld_directive(),
-        Some(WithheldDirective::Unsent { .. })
-    );
-    if assignment.divergence.is_some() || is_unsent {
+    if assignment.divergence.is_some() || assignment.is_unsent() {
         return None;
     }
     let inputs = DirectiveInputs {

@@ -7,13 +7,10 @@ use towline_common::model::names::Name;
 
 use super::{
     issue::{Notify, Reissue, issue},
-    withheld_change::{set_revision, withhold},
+    withheld_change::{set_revision, wait_to_change, withhold},
 };
 use crate::fleet::{
-    hold::{
-        active::pin_on,
-        barrier::{Barrier, Wait},
-    },
+    hold::barrier::Wait,
     model::{assignment_state::StateCounts, fleet::Fleet, tx::Tx},
     records::{Assignment, AssignmentKey, Desired, Key, Phase, RemovalSpec, WithheldChange, Work},
 };
@@ -75,14 +72,11 @@ fn wait_to_remove(tx: &Tx, key: &AssignmentKey, work: &Work, old: &Assignment) -
     if old.has_tombstone() {
         return None;
     }
-    let for_pin = pin_on(tx, key, old).map(|_| Wait::default());
     let has_held_dependent = || {
         let mut retained = tx.retained_on(&key.cluster);
         retained.any(|other| other != key && kept_dependencies(tx, other).contains(&key.work))
     };
-    for_pin
-        .or_else(|| Barrier::at(tx, key, work, tx.now).to_change(false))
-        .or_else(|| has_held_dependent().then(Wait::default))
+    wait_to_change(tx, key, work, old, false).or_else(|| has_held_dependent().then(Wait::default))
 }
 
 /// The Works that a copy whose removal is held depends on. Removal goes in reverse, so they stay.

@@ -57,6 +57,18 @@ fn take_back_unreceived(tx: &Tx, key: &AssignmentKey, next: &mut Assignment, wor
     }
 }
 
+/// What a change waits for that is not the step to a pinned revision.
+pub(crate) fn wait_to_change(
+    tx: &Tx,
+    key: &AssignmentKey,
+    work: &Work,
+    assignment: &Assignment,
+    urgent: bool,
+) -> Option<Wait> {
+    let for_pin = pin_on(tx, key, assignment).map(|_| Wait::default());
+    for_pin.or_else(|| Barrier::at(tx, key, work, tx.now).to_change(urgent))
+}
+
 pub(crate) fn withhold(next: &mut Assignment, change: WithheldChange, wait: Wait) {
     next.edit_withheld(|withheld| {
         withheld.change = Some(change);

@@ -79,7 +79,8 @@ fn records_with_a_say<'a>(
     own.into_iter().chain(host.flatten())
 }
 
-fn freezes_only_on<'a>(
+/// With `None`, those that are bound to no one cluster.
+pub(crate) fn freezes_only_on<'a>(
     fleet: &'a Fleet,
     workspace: &'a Name,
     only_on: Option<&'a Name>,

@@ -70,7 +70,7 @@ impl Barrier {
     }
 
     /// For a change to the desired state. A cluster with windows must also be connected: it might
-    /// return only when they have closed, and its reports on what it runs would then not count.
+    /// return only when they have closed, and its directive would then have to be withheld.
     pub(crate) fn to_change(self, urgent: bool) -> Option<Wait> {
         let for_return = (self.is_silent && !urgent).then(Wait::default);
         self.to_directive(urgent).or(for_return)

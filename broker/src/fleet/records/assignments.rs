@@ -261,6 +261,14 @@ impl Assignment {
         self.withheld.as_ref()?.directive
     }
 
+    /// A hold keeps its directive from the agent.
+    pub(crate) fn is_unsent(&self) -> bool {
+        matches!(
+            self.withheld_directive(),
+            Some(WithheldDirective::Unsent { .. })
+        )
+    }
+
     /// A mark that says nothing any more is dropped.
     pub(crate) fn edit_withheld(&mut self, edit: impl FnOnce(&mut Withheld)) {
         let mut withheld = self.withheld.as_deref().cloned().unwrap_or_default();

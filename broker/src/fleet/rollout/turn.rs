@@ -6,12 +6,9 @@ use super::progress::set_step;
 use crate::fleet::{
     assignment::{
         issue::{Notify, issue},
-        withheld_change::{is_urgent_undo, withhold},
+        withheld_change::{is_urgent_undo, wait_to_change, withhold},
     },
-    hold::{
-        active::pin_on,
-        barrier::{Barrier, Wait},
-    },
+    hold::barrier::Wait,
     model::tx::Tx,
     records::{Assignment, AssignmentKey, Dependency, Step, WithheldChange, Work},
 };
@@ -54,8 +51,7 @@ fn wait_for_latest(
     assignment: &Assignment,
 ) -> Option<Wait> {
     let urgent = is_urgent_undo(work, assignment, Some(work.latest.number));
-    let for_pin = pin_on(tx, at, assignment).map(|_| Wait::default());
-    for_pin.or_else(|| Barrier::at(tx, at, work, tx.now).to_change(urgent))
+    wait_to_change(tx, at, work, assignment, urgent)
 }
 
 /// The cluster would only sit in its slot while a hold keeps from it the revision that it needs of

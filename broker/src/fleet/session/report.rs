@@ -30,10 +30,7 @@ use crate::fleet::{
         tx::Tx,
     },
     placement::place::place_cluster,
-    records::{
-        AgentStatus, Assignment, AssignmentKey, Cluster, Encoded, Key, Report, Step,
-        WithheldDirective,
-    },
+    records::{AgentStatus, Assignment, AssignmentKey, Cluster, Encoded, Key, Report, Step},
     rollout::progress::restart_deadlines_of_dependents,
 };
 
@@ -265,11 +262,7 @@ fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut 
 /// Whether the agent goes on with the earlier directive `sequence`, as a hold keeps the present one
 /// from it.
 fn stands_in(assignment: &Assignment, sequence: u64) -> bool {
-    let is_unsent = matches!(
-        assignment.withheld_directive(),
-        Some(WithheldDirective::Unsent { .. })
-    );
-    is_unsent && sequence < assignment.sequence
+    assignment.is_unsent() && sequence < assignment.sequence
 }
 
 /// Such a report answers nothing, and only shows whether what the cluster runs meanwhile is well.
