@@ -70,14 +70,19 @@ async fn a_restart_a_repair_and_a_scale_up_degrade_nothing() -> Result<()> {
     let [web, budget] = scalable(&fleet)?;
     fleet.deliver("app", &[&web, &budget]).await?;
     works_reconciled(&fleet).await?;
-    stop_agent(&fleet).await?;
-    fleet.agent().start()?;
-    fleet.client.wait_for_work("app", "Healthy").await?;
 
     const IMAGE: &str = "/spec/template/spec/containers/0/image";
     let mut edited = web["spec"]["template"].clone();
     edited["spec"]["containers"][0]["image"] = "web:by-hand".into();
     let patch = json!({"spec": {"template": edited}});
+    // The agent first meets the edit as it starts, before it has seen the workload Healthy.
+    stop_agent(&fleet).await?;
+    edit_as(&fleet, "kubectl-set", &web, patch.clone()).await?;
+    fleet.agent().start()?;
+    plane.wait_for_field(&web, IMAGE, "web:1").await?;
+    running_pods(&fleet, 1).await?;
+    works_reconciled(&fleet).await?;
+
     edit_as(&fleet, "kubectl-set", &web, patch).await?;
     plane.wait_for_field(&web, IMAGE, "web:1").await?;
     running_pods(&fleet, 1).await?;

@@ -28,6 +28,15 @@ impl Capacity {
         }
     }
 
+    /// Of a workload that this agent has not seen Healthy since it started. Any replica that it
+    /// lacks may have been lost.
+    pub(crate) fn wanted(replicas: Replicas) -> Self {
+        Self {
+            available: replicas.desired,
+            stalls_at: None,
+        }
+    }
+
     /// For a workload that is not Healthy. None if it has lost a replica that it still wants, has
     /// stalled, or has some other trouble.
     pub(crate) fn follow(self, health: &Finding, replicas: Replicas, now: Instant) -> Option<Self> {
@@ -74,6 +83,22 @@ mod tests {
         ));
         assert!(goes_well(ROLLING_OUT, &[(0, 1, 2), (1, 1, 1)]));
         assert!(goes_well(ROLLING_OUT, &[(0, 3, 4), (1, 3, 3)]));
+    }
+
+    #[test]
+    fn one_that_is_first_seen_on_its_way_must_have_every_replica() {
+        let goes_well = |desired, available| {
+            let replicas = Replicas {
+                desired,
+                available,
+                ..Replicas::default()
+            };
+            let health = Finding::progressing(ROLLING_OUT, "");
+            let next = Capacity::wanted(replicas).follow(&health, replicas, Instant::now());
+            next.is_some()
+        };
+        assert!(goes_well(3, 3));
+        assert!(!goes_well(3, 2));
     }
 
     #[test]

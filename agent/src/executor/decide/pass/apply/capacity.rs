@@ -23,7 +23,7 @@ impl Applier<'_> {
             tracked.capacity = Some(Capacity::of(replicas));
             return false;
         }
-        let last = tracked.capacity.filter(|_| is_sound);
+        let last = is_sound.then(|| tracked.capacity.unwrap_or(Capacity::wanted(replicas)));
         tracked.capacity = last.and_then(|it| it.follow(&found.health, replicas, self.pass.now));
         let Some(stalls_at) = tracked.capacity.and_then(|it| it.stalls_at) else {
             return false;
