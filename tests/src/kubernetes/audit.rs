@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{eventually, objects::text};
@@ -56,6 +57,9 @@ impl Request {
 pub struct Audit {
     path: String,
     offset: u64,
+    /// A watch may show a request's effect before the request is logged, so the offset alone would
+    /// let in requests that were made earlier.
+    since: Timestamp,
     user: Option<String>,
 }
 
@@ -63,6 +67,7 @@ impl Audit {
     pub(crate) fn from_now(path: String, user: Option<&str>) -> Result<Self> {
         Ok(Self {
             offset: fs::metadata(&path)?.len(),
+            since: Timestamp::now(),
             path,
             user: user.map(str::to_owned),
         })
@@ -86,7 +91,9 @@ impl Audit {
                 .as_ref()
                 .is_none_or(|user| line.contains(&format!("\"username\":\"{user}\"")))
             {
-                let request = parse(&serde_json::from_str(&line)?);
+                let event: Value = serde_json::from_str(&line)?;
+                let received: Timestamp = text(&event["requestReceivedTimestamp"]).parse()?;
+                let request = parse(&event).filter(|_| received >= self.since);
                 let is_ours =
                     |request: &Request| self.user.as_ref().is_none_or(|user| *user == request.user);
                 if let Some(request) = request
