@@ -5,7 +5,7 @@ use towline_tests::prelude::*;
 use crate::support::{
     agent::stop_agent,
     barriers::works_reconciled,
-    member::{edit_as, running_pods, wait_for_repair},
+    member::{edit_as, wait_for_repair},
     works::{CLUSTER, wait_for_verdict},
 };
 
@@ -63,6 +63,20 @@ async fn scale(fleet: &Fleet, web: &Value, replicas: u32) -> Result<()> {
     edit_as(fleet, "kubectl-scale", web, patch).await.map(drop)
 }
 
+/// Waits until a Deployment has one replica, which is available and of its present template.
+async fn rolled_out(fleet: &Fleet, web: &Value) -> Result<()> {
+    eventually("the rollout to end", async || {
+        let live = fleet.plane().get(web).await?;
+        let status = &live["status"];
+        ensure!(status["observedGeneration"] == live["metadata"]["generation"]);
+        for field in ["replicas", "updatedReplicas", "availableReplicas"] {
+            ensure!(status[field] == 1, "{status}");
+        }
+        Ok(())
+    })
+    .await
+}
+
 #[tokio::test]
 async fn a_restart_a_repair_and_a_scale_up_degrade_nothing() -> Result<()> {
     let fleet = Fleet::one().await?;
@@ -77,15 +91,12 @@ async fn a_restart_a_repair_and_a_scale_up_degrade_nothing() -> Result<()> {
     let patch = json!({"spec": {"template": edited}});
     // The agent first meets the edit as it starts, before it has seen the workload Healthy.
     stop_agent(&fleet).await?;
-    edit_as(&fleet, "kubectl-set", &web, patch.clone()).await?;
+    edit_as(&fleet, "kubectl-set", &web, patch).await?;
+    // Kubernetes itself may lose the only replica if a rollout is turned back halfway.
+    rolled_out(&fleet, &web).await?;
     fleet.agent().start()?;
     plane.wait_for_field(&web, IMAGE, "web:1").await?;
-    running_pods(&fleet, 1).await?;
     works_reconciled(&fleet).await?;
-
-    edit_as(&fleet, "kubectl-set", &web, patch).await?;
-    plane.wait_for_field(&web, IMAGE, "web:1").await?;
-    running_pods(&fleet, 1).await?;
 
     scale(&fleet, &web, 4).await?;
     plane

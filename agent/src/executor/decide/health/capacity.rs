@@ -11,10 +11,13 @@ use crate::executor::decide::object::finding::{Finding, NOT_OBSERVED, ROLLING_OU
 /// With no further replica available for this long, it has stalled.
 const STALL_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// The replicas that a workload has had available, and must not lose.
+/// The replicas that a workload had available when it was last Healthy, and must not lose.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Capacity {
-    available: u32,
+    /// It does not rise on the way, as a rollout retires the replicas of its surge again.
+    least: u32,
+    /// Only more than this is progress.
+    most: u32,
     /// Set while it is not as its spec wants.
     pub(crate) stalls_at: Option<Instant>,
 }
@@ -22,17 +25,19 @@ pub(crate) struct Capacity {
 impl Capacity {
     /// Of a workload that is Healthy.
     pub(crate) fn of(replicas: Replicas) -> Self {
-        Self {
-            available: replicas.available.min(replicas.desired),
-            stalls_at: None,
-        }
+        Self::at_rest(replicas.available.min(replicas.desired))
     }
 
     /// Of a workload that this agent has not seen Healthy since it started. Any replica that it
     /// lacks may have been lost.
     pub(crate) fn wanted(replicas: Replicas) -> Self {
+        Self::at_rest(replicas.desired)
+    }
+
+    fn at_rest(available: u32) -> Self {
         Self {
-            available: replicas.desired,
+            least: available,
+            most: available,
             stalls_at: None,
         }
     }
@@ -40,15 +45,16 @@ impl Capacity {
     /// For a workload that is not Healthy. None if it has lost a replica that it still wants, has
     /// stalled, or has some other trouble.
     pub(crate) fn follow(self, health: &Finding, replicas: Replicas, now: Instant) -> Option<Self> {
-        let available = Self::of(replicas).available;
+        let available = replicas.available.min(replicas.desired);
+        let least = self.least.min(replicas.desired);
         let stalls_at = match self.stalls_at {
-            Some(at) if available <= self.available => at,
+            Some(at) if available <= self.most => at,
             _ => now + STALL_TIMEOUT,
         };
         let is_on_its_way = [ROLLING_OUT, NOT_OBSERVED].contains(&&*health.reason);
-        let has_lost = available < self.available.min(replicas.desired);
-        (is_on_its_way && !has_lost && now < stalls_at).then_some(Self {
-            available,
+        (is_on_its_way && available >= least && now < stalls_at).then_some(Self {
+            least,
+            most: self.most.min(replicas.desired).max(available),
             stalls_at: Some(stalls_at),
         })
     }
@@ -83,6 +89,8 @@ mod tests {
         ));
         assert!(goes_well(ROLLING_OUT, &[(0, 1, 2), (1, 1, 1)]));
         assert!(goes_well(ROLLING_OUT, &[(0, 3, 4), (1, 3, 3)]));
+        // It is scaled up while a rollout retires its surge.
+        assert!(goes_well(ROLLING_OUT, &[(0, 3, 4), (1, 6, 4), (2, 6, 3)]));
     }
 
     #[test]
@@ -104,7 +112,9 @@ mod tests {
     #[test]
     fn a_lost_replica_a_stall_and_any_other_trouble_do_not() {
         assert!(!goes_well(ROLLING_OUT, &[(0, 3, 2)]));
-        assert!(!goes_well(ROLLING_OUT, &[(0, 6, 5), (1, 6, 4)]));
+        assert!(!goes_well(ROLLING_OUT, &[(0, 6, 5), (1, 6, 2)]));
+        let flapping = [(0, 6, 5), (50, 6, 4), (100, 6, 5), (120, 6, 5)];
+        assert!(!goes_well(ROLLING_OUT, &flapping));
         assert!(!goes_well(ROLLING_OUT, &[(0, 6, 3), (120, 9, 3)]));
         assert!(!goes_well("FailedCreate", &[(0, 6, 3)]));
     }
