@@ -19,8 +19,8 @@ use crate::{
     fleet::{
         Fleet,
         assignment::{directive::directive, withheld_directive::add_start_terms},
+        model::held_work::HeldWork,
         records::{AssignmentKey, Desired, Key},
-        recovery::compare::HeldWork,
     },
     metrics::Metrics,
     store::bundles::{Bundles, SharedBundle},

@@ -18,8 +18,8 @@ use crate::{
     auth::{Expiry, check_agent},
     fleet::{
         auth::{identity::is_unrecorded, joining::register_returning},
+        model::held_work::HeldWork,
         records::Key,
-        recovery::compare::HeldWork,
         session::{
             freeze_orders::read_freeze_orders,
             lifecycle::{Hello, close_session, open_session},

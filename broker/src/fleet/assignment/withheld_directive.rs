@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_common::model::{bundle::Digest, clock::Time};
+use towline_common::model::clock::Time;
 use towline_proto::v1::Directive;
 
 use crate::fleet::{
@@ -10,7 +10,7 @@ use crate::fleet::{
         active::pin_on,
         barrier::{Barrier, Wait},
     },
-    model::{fleet::Fleet, tx::Tx},
+    model::{fleet::Fleet, held_work::HeldWork, tx::Tx},
     records::{Assignment, AssignmentKey, Desired, WithheldDirective},
 };
 
@@ -129,13 +129,18 @@ pub(super) fn review_directive(
     marked.is_some() && wait.is_none()
 }
 
-/// For a session that opens. `held` is the revision and the content that the agent has of the Work.
-pub(crate) fn withhold_if_missed(tx: &mut Tx, key: &AssignmentKey, held: Option<(u32, Digest)>) {
+/// For a session that opens. An agent that holds nothing of a Work lacks its tombstone too, which
+/// would delete the objects of an agent that has lost its state.
+pub(crate) fn withhold_if_missed(tx: &mut Tx, key: &AssignmentKey, held: Option<&HeldWork>) {
     let assignment = &tx.assignments[key];
-    if held.map(|(_, digest)| digest) == assignment.digest() {
+    let is_up_to_date = match held {
+        Some(held) => held.digest == assignment.digest(),
+        None => matches!(assignment.desired, Desired::Wait { .. }),
+    };
+    if is_up_to_date {
         return;
     }
-    let agent_has = held.map(|(revision, _)| revision);
+    let agent_has = held.and_then(|held| held.digest.map(|_| held.revision));
     let for_successor = || wait_for_successor(tx, key, assignment);
     let Some(wait) = wait_to_send(tx, key, assignment, agent_has).or_else(for_successor) else {
         return;

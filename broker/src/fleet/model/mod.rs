@@ -7,6 +7,7 @@ pub(crate) mod error;
 pub(crate) mod event;
 pub(crate) mod fleet;
 pub(crate) mod forecast;
+pub(crate) mod held_work;
 pub(crate) mod message;
 pub(crate) mod objection;
 pub(crate) mod replay;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use towline_common::model::{bundle::Digest, names::Name};
+use towline_common::model::names::Name;
 
 use super::{
     gaps::{is_lost_sequence, is_overruled},
@@ -12,22 +12,13 @@ use super::{
 };
 use crate::fleet::{
     assignment::divergence::{forget_report, set_divergence},
-    model::{event::Event, fleet::Fleet, tx::Tx},
+    model::{event::Event, fleet::Fleet, held_work::HeldWork, tx::Tx},
     records::{Assignment, AssignmentKey, Cluster, DivergedWork, Divergence, Key},
     status::cluster::divergence_message,
 };
 
 /// Bounds what one hello can make the broker store, for each workspace.
 const MAX_UNKNOWN_WORKS: usize = 10_000;
-
-/// What an agent said it holds of one Work.
-#[derive(Clone)]
-pub(crate) struct HeldWork {
-    pub(crate) sequence: u64,
-    pub(crate) revision: u32,
-    /// None for a tombstone.
-    pub(crate) digest: Option<Digest>,
-}
 
 /// Compares a hello with the store. `host` is the owner's record of the cluster that sent it.
 pub(crate) fn compare_held(tx: &mut Tx, host: &Key, held: &HashMap<Key, HeldWork>) {

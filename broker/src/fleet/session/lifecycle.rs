@@ -11,13 +11,11 @@ use crate::fleet::{
     model::{
         error::{DecisionError, Result},
         fleet::Fleet,
+        held_work::HeldWork,
         tx::Tx,
     },
     records::{Cluster, Freeze, Key},
-    recovery::{
-        compare::{HeldWork, compare_held},
-        gaps::is_lost_sequence,
-    },
+    recovery::{compare::compare_held, gaps::is_lost_sequence},
     rollout::progress::resolve_sent,
 };
 
@@ -87,9 +85,7 @@ fn withhold_missed_changes(tx: &mut Tx, host: &Key, held: &HashMap<Key, HeldWork
         // Tombstones may wait for the others.
         assignments.sort_by_key(|(_, assignment)| assignment.has_tombstone());
         for (at, _) in assignments {
-            let held = held.get(&at.work_key());
-            let content = held.and_then(|held| Some((held.revision, held.digest?)));
-            withhold_if_missed(tx, at, content);
+            withhold_if_missed(tx, at, held.get(&at.work_key()));
         }
     }
 }

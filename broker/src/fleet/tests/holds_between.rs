@@ -15,8 +15,8 @@ use super::{
 };
 use crate::fleet::{
     assignment::{directive::directive, withheld_directive::add_start_terms},
+    model::held_work::HeldWork,
     records::Encoded,
-    recovery::compare::HeldWork,
     rollout::commands::RolloutCommand,
     session::report::{StatusUpdate, WorkUpdate, record_update},
     work::control::control_rollout,
@@ -296,4 +296,21 @@ fn a_cluster_that_changed_works_while_silent_keeps_the_old_until_the_new_is_rele
     world.thaw("work:second").unwrap();
     assert!(world.directive("a", "first").tombstone.is_some());
     assert_eq!(world.directive("a", "second").revision, 1);
+}
+
+#[test]
+fn a_missed_tombstone_is_withheld_from_an_agent_that_has_lost_its_state() {
+    let mut world = World::with_clusters(&["a"]);
+    world.label("a", "before", false).unwrap();
+    world.apply("web", "env=before", &["o"], "", false).unwrap();
+    world.answer("a", "web", Healthy);
+    world.disconnect("a", world.agents["a"].1);
+    world.label("a", "after", true).unwrap();
+    assert!(world.directive("a", "web").tombstone.is_some());
+    world.freeze("all", None);
+    world.held.insert("a".into(), Default::default());
+    world.connect("a");
+    assert_eq!(directive(&world.fleet, &at("a", "web")), None);
+    world.thaw("all").unwrap();
+    assert!(world.directive("a", "web").tombstone.is_some());
 }

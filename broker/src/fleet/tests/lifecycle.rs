@@ -25,10 +25,11 @@ use crate::{
         model::{
             error::DecisionError,
             fleet::Fleet,
+            held_work::HeldWork,
             replay::{Commit, Record, replay_commits},
         },
         records::{DeleteRequest, Desired},
-        recovery::{compare::HeldWork, resolve::resolve_for_broker},
+        recovery::resolve::resolve_for_broker,
         session::{
             lifecycle::{Hello, open_session},
             report::{StatusUpdate, record_update},

@@ -20,7 +20,7 @@ use towline_proto::v1::{self, Directive, WorkSpec};
 use crate::fleet::{
     Fleet,
     assignment::{directive::directive, withheld_directive::add_start_terms},
-    recovery::compare::HeldWork,
+    model::held_work::HeldWork,
     session::freeze_orders::freeze_orders,
     tests::{
         checks::{error_rate, results},

@@ -20,9 +20,8 @@ use crate::{
     api::views::works::work_view,
     fleet::{
         assignment::directive::directive,
-        model::fleet::Fleet,
+        model::{fleet::Fleet, held_work::HeldWork},
         records::AssignmentKey,
-        recovery::compare::HeldWork,
         rollout::commands::RolloutCommand,
         tests::world::{World, key},
         work::control::control_rollout,
