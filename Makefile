@@ -53,11 +53,11 @@ demo:
 	$(CARGO) build --workspace --locked
 	@$(TARGET)/debug/towline-demo
 
-# `make bench ARGS=--help` lists the sizes. The simulated agents would follow HTTPS_PROXY, as real ones do.
+# `make bench ARGS=--help` lists the sizes.
 bench:
 	scripts/components etcd kube-apiserver postgres helm kustomize
 	$(CARGO) build --workspace --release --locked
-	@NO_PROXY=127.0.0.1 $(TARGET)/release/towline-bench $(ARGS)
+	@$(TARGET)/release/towline-bench $(ARGS)
 
 # `make chaos ARGS=--help` lists the sizes.
 chaos:

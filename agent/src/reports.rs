@@ -1,14 +1,15 @@
 //! What the agent has to tell its broker. It is the latest state and no queue, so time offline does
 //! not grow it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
 use towline_common::model::states::AssignmentState;
 use towline_proto::v1::{
-    ApiHealth, AssignmentStatus, ClusterFacts, Directive, ReportStatusRequest, WorkReport,
+    ApiHealth, AssignmentStatus, ClusterFacts, Directive, ReportStatusRequest, WantedBundle,
+    WorkReport,
 };
 
 use crate::work::WorkKey;
@@ -40,6 +41,8 @@ pub(crate) struct Reports {
     pub(crate) changed: Notify,
     /// Notified when the facts may no longer list the APIs that the cluster serves.
     pub(crate) apis_changed: Notify,
+    /// Notified when a whole bundle is wanted.
+    pub(crate) wanted_changed: Notify,
 }
 
 #[derive(Default)]
@@ -51,6 +54,8 @@ struct State {
     /// First come, first sent, so that a Work that changes all the time cannot crowd out the
     /// others.
     queue: VecDeque<WorkKey>,
+    /// The bundles that have yet to be asked for.
+    wanted: BTreeMap<WorkKey, WantedBundle>,
 }
 
 /// The newest value of one report, and how much of it the broker has.
@@ -146,6 +151,25 @@ impl Reports {
 
     pub(crate) fn forget_all_works(&self) {
         self.state.lock().works.clear();
+    }
+
+    /// Has the broker send a bundle whole, as its delta is of no use. Only a Work's latest counts.
+    pub(crate) fn want_bundle(&self, wanted: WantedBundle) {
+        if let Some(work) = WorkKey::parse(&wanted.workspace, &wanted.name) {
+            self.state.lock().wanted.insert(work, wanted);
+            self.wanted_changed.notify_one();
+        }
+    }
+
+    pub(crate) fn take_wanted(&self, limit: usize) -> Vec<WantedBundle> {
+        let mut state = self.state.lock();
+        let wanted = std::iter::from_fn(|| state.wanted.pop_first());
+        wanted.take(limit).map(|(_, bundle)| bundle).collect()
+    }
+
+    /// A new session begins every transfer anew.
+    pub(crate) fn forget_wanted(&self) {
+        self.state.lock().wanted.clear();
     }
 
     /// A Work that has not been checked yet is Pending.

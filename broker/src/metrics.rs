@@ -45,7 +45,7 @@ impl Metrics {
         let metrics = Self {
             commit_seconds: seconds(
                 "store_commit_seconds",
-                "Time to make a group of changes durable",
+                "Time to lock the store, catch up, decide a group of changes and make it durable",
                 0.0005,
             ),
             store_failures: counter("store_failures", "Reads and commits that the store failed"),
@@ -56,7 +56,10 @@ impl Metrics {
             ),
             sessions_opened: counter("sessions_opened", "Agent sessions opened"),
             sessions_ended: counter_by("sessions_ended", "Agent sessions that ended, by reason"),
-            bundles_sent: counter("bundles_sent", "Bundles sent whole to an agent"),
+            bundles_sent: counter(
+                "bundles_sent",
+                "Bundles sent to an agent, whole or as a delta",
+            ),
             refusals: counter_by(
                 "guard_refusals",
                 "Connections and requests that a guard refused",

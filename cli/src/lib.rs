@@ -18,6 +18,7 @@ mod watch;
 use std::{ffi::OsString, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches};
+use tokio::runtime::{self, Runtime};
 use towline_common::runtime::trace_context;
 use tracing::Instrument;
 
@@ -89,11 +90,16 @@ fn report(error: &Error, failure_status: u8) -> u8 {
     }
 }
 
+/// A command blocks its thread while it reads, parses or prints, for however long that takes. The
+/// worker answers the broker's pings meanwhile, or the broker would close the connection.
+fn runtime() -> Result<Runtime> {
+    let mut builder = runtime::Builder::new_multi_thread();
+    let built = builder.worker_threads(1).enable_all().build();
+    built.map_err(|error| Error::failed(format!("cannot start: {error}")))
+}
+
 fn run(command: Parsed) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let runtime = runtime.map_err(|error| Error::failed(format!("cannot start: {error}")))?;
+    let runtime = runtime()?;
     let span = traces::command_span(&command.name);
     let outcome = runtime.block_on(commands::run(command.cli).instrument(span.clone()));
     if outcome
@@ -105,4 +111,34 @@ fn run(command: Parsed) -> Result<()> {
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{Read, Write},
+        os::unix::net::UnixStream,
+        time::Duration,
+    };
+
+    #[test]
+    fn a_connection_is_served_while_the_command_blocks() {
+        let (mut broker, connection) = UnixStream::pair().unwrap();
+        connection.set_nonblocking(true).unwrap();
+        // It only keeps a failure from being a hang.
+        broker
+            .set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
+        let mut answer = [0; 4];
+        super::runtime().unwrap().block_on(async {
+            let mut connection = tokio::net::UnixStream::from_std(connection).unwrap();
+            tokio::spawn(async move {
+                let (mut pings, mut answers) = connection.split();
+                tokio::io::copy(&mut pings, &mut answers).await
+            });
+            broker.write_all(b"ping").unwrap();
+            broker.read_exact(&mut answer).unwrap();
+        });
+        assert_eq!(&answer, b"ping");
+    }
 }

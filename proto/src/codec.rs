@@ -18,7 +18,7 @@ use tonic_prost::ProstEncoder;
 /// Two bytes on the wire can decode to a struct of hundreds, so size alone does not bound memory.
 const MAX_FIELDS: usize = 500_000;
 
-/// A stream keeps its buffers for life, and a broker has four for each agent, so they start small.
+/// A stream keeps its buffers for life, so they start small.
 fn small_buffers() -> BufferSettings {
     BufferSettings::new(1024, 32 * 1024)
 }
@@ -56,34 +56,38 @@ impl<U: Message + Name + Default> Decoder for StrictDecoder<U> {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        let bytes = buffer.copy_to_bytes(buffer.remaining());
-        let malformed =
-            |error| Status::invalid_argument(format!("the {} is malformed: {error}", U::NAME));
-
-        if bytes.len() > MAX_FIELDS
-            && let Some(schema) = request_schema::<U>()
-            && count_fields(&bytes, &schema).map_err(malformed)? > MAX_FIELDS
-        {
-            return Err(too_many_fields());
-        }
-        // Decoding from a slice copies, so that no field keeps the stream's buffer alive.
-        let message = U::decode(&bytes[..]).map_err(malformed)?;
-        // prost drops what it does not know, so only a message that shrank needs the slow,
-        // reflective look.
-        if message.encoded_len() != bytes.len()
-            && let Some(schema) = request_schema::<U>()
-            && is_from_users(&schema)
-            && let Some(field) =
-                unknown_field(&DynamicMessage::decode(schema, bytes).map_err(malformed)?)
-        {
-            return Err(field.into());
-        }
-        Ok(Some(message))
+        decode_strictly(&buffer.copy_to_bytes(buffer.remaining())).map(Some)
     }
 
     fn buffer_settings(&self) -> BufferSettings {
         small_buffers()
     }
+}
+
+/// Decodes one message as the generated servers do.
+pub fn decode_strictly<M: Message + Name + Default>(bytes: &[u8]) -> Result<M, Status> {
+    let malformed =
+        |error| Status::invalid_argument(format!("the {} is malformed: {error}", M::NAME));
+
+    if bytes.len() > MAX_FIELDS
+        && let Some(schema) = request_schema::<M>()
+        && count_fields(bytes, &schema).map_err(malformed)? > MAX_FIELDS
+    {
+        return Err(too_many_fields());
+    }
+    // Decoding from a slice copies, so that no field keeps the stream's buffer alive.
+    let message = M::decode(bytes).map_err(malformed)?;
+    // prost drops what it does not know, so only a message that shrank needs the slow, reflective
+    // look.
+    if message.encoded_len() != bytes.len()
+        && let Some(schema) = request_schema::<M>()
+        && is_from_users(&schema)
+        && let Some(field) =
+            unknown_field(&DynamicMessage::decode(schema, bytes).map_err(malformed)?)
+    {
+        return Err(field.into());
+    }
+    Ok(message)
 }
 
 /// None for other messages, which are not checked.

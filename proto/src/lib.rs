@@ -4,6 +4,7 @@ mod codec;
 
 use std::sync::LazyLock;
 
+pub use codec::decode_strictly;
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 
 #[allow(clippy::all, unreachable_pub)]

@@ -5,6 +5,7 @@
 //! `decide` say what to do, and does it through `client`. `checks` makes a soak's metric checks,
 //! and `queries` answers the broker's questions.
 
+mod arrival;
 mod checks;
 mod client;
 mod decide;
@@ -17,6 +18,7 @@ mod restore;
 mod saved;
 #[cfg(test)]
 mod testing;
+mod transfer;
 mod watches;
 
 pub(crate) use self::{

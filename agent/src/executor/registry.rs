@@ -3,20 +3,30 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::{sync::Notify, time::Instant};
-use towline_common::model::{manifest::ObjectId, names::Name, spec::removal::is_same_object};
+use towline_common::model::{
+    bundle::Digest,
+    manifest::ObjectId,
+    names::Name,
+    spec::removal::{deletes_others, is_same_object},
+};
 use towline_proto::v1::{Dependency, Directive};
 
-use super::decide::{
-    object::{live::Stamp, ownership::OwnerIntent},
-    pass::holds::Holds,
-    plan::ApplyPlan,
-    state::{
-        desired::{Content, Desired},
-        progress::{Progress, contents},
+use super::{
+    arrival::{Arrival, Companions},
+    decide::{
+        object::{kinds::holds_state, live::Stamp, ownership::OwnerIntent, text::JsonText},
+        pass::holds::Holds,
+        plan::ApplyPlan,
+        state::{
+            desired::{Content, Desired},
+            progress::{Progress, contents, kept_contents},
+        },
     },
+    transfer::Transfer,
 };
 use crate::{
     deadline::Deadline,
@@ -25,6 +35,9 @@ use crate::{
 };
 
 const NOT_HEALTHY: &str = "is not Healthy on this cluster";
+/// So long a transfer holds up removals that came after it, as when a script applies one Work and
+/// deletes another. Most bundles take far less.
+const TRANSFER_HEAD_START: Duration = Duration::from_secs(5);
 
 /// All Works, under one lock.
 #[derive(Default)]
@@ -58,6 +71,7 @@ pub(super) struct WorkEntry {
     pub(super) traceparent: Box<str>,
     /// The batch that brought the directive. Saved ones count as of the first.
     pub(super) batch: u64,
+    pub(super) companions: Companions,
     /// The sequence at which the Work is Healthy now, if it is.
     pub(super) healthy_at: Option<u64>,
     /// The revision at which it is Healthy, while a hold keeps a later directive back.
@@ -79,9 +93,15 @@ pub(super) struct Incoming {
     pub(super) directive: Directive,
     /// As in `Desired`.
     pub(super) start_by: Option<Deadline>,
-    pub(super) batch: u64,
-    /// None once it is whole, and being unpacked.
-    pub(super) bytes: Option<Vec<u8>>,
+    pub(super) arrival: Arrival,
+    pub(super) transfer: Transfer,
+}
+
+/// How long a Work's removals wait for bundles that are being received.
+pub(super) enum TransferWait {
+    None,
+    AtMostUntil(Instant),
+    UntilReceived,
 }
 
 fn plan_of(content: &Content) -> Option<&Arc<ApplyPlan>> {
@@ -98,6 +118,7 @@ impl WorkEntry {
             wake: Arc::default(),
             traceparent: Box::default(),
             batch,
+            companions: Companions::default(),
             healthy_at: None,
             healthy_under_hold: None,
             lifted_stop: None,
@@ -110,6 +131,13 @@ impl WorkEntry {
 
     pub(super) fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
         contents(&self.desired, &self.progress)
+    }
+
+    /// A bundle that need not be sent again.
+    pub(super) fn content_at_hand(&self, digest: Digest) -> Option<&Arc<Content>> {
+        let refused = self.refused.iter().flat_map(|desired| &desired.content);
+        let mut contents = kept_contents(&self.desired, &self.progress).chain(refused);
+        contents.find(|content| content.digest() == digest)
     }
 
     pub(super) fn has_change_to_begin(&self) -> bool {
@@ -275,14 +303,14 @@ impl Registry {
         &self,
         work: &WorkKey,
         id: &ObjectId,
-    ) -> Vec<(WorkKey, Arc<str>)> {
+    ) -> Vec<(WorkKey, JsonText)> {
         let others = self
             .works_naming(id)
             .filter(|(other, entry)| *other != work && entry.wants(id));
         let manifest = |(other, entry): (&WorkKey, &WorkEntry)| {
             let plan = entry.desired.content.as_deref().and_then(plan_of)?;
             let target = plan.matching(id).find(|target| !target.creates_only())?;
-            Some((other.clone(), target.text()))
+            Some((other.clone(), target.text().clone()))
         };
         others.filter_map(manifest).collect()
     }
@@ -291,12 +319,32 @@ impl Registry {
         self.objects.iter().any(|(id, _)| matches(id))
     }
 
-    /// Whether a Work that could take over this one's objects, or this one's next revision, is
-    /// still being received.
-    pub(super) fn is_receiving_batch_of(&self, key: &WorkKey, entry: &WorkEntry) -> bool {
-        self.incoming
+    /// Only its bundle tells which objects a Work wants. So removals wait for the Work's own next
+    /// revision and for the Works that came with it. One that came earlier was applied by itself,
+    /// and is waited for only if it could want an object that cannot be made again as it was.
+    pub(super) fn transfer_wait<'a>(
+        &self,
+        key: &WorkKey,
+        entry: &WorkEntry,
+        mut leaving: impl Iterator<Item = &'a ObjectId> + Clone,
+    ) -> TransferWait {
+        if self.incoming.contains_key(key) || entry.companions.are_being_received() {
+            return TransferWait::UntilReceived;
+        }
+        let earlier = self
+            .incoming
             .iter()
-            .any(|(other, incoming)| incoming.batch <= entry.batch || other == key)
+            .filter(|(_, incoming)| incoming.arrival.batch <= entry.batch);
+        // A Work of any workspace may have objects in a Namespace, or of a CRD.
+        if earlier.clone().next().is_some() && leaving.clone().any(deletes_others) {
+            return TransferWait::UntilReceived;
+        }
+        let neighbours = earlier.filter(|(other, _)| other.workspace == key.workspace);
+        match neighbours.map(|(_, incoming)| incoming.arrival.at).max() {
+            None => TransferWait::None,
+            Some(_) if leaving.any(holds_state) => TransferWait::UntilReceived,
+            Some(latest) => TransferWait::AtMostUntil(latest + TRANSFER_HEAD_START),
+        }
     }
 
     /// Why a dependency is not met, if it is not. `awaited` is how it was when the dependent was

@@ -96,6 +96,15 @@ impl Cache {
                 .is_some_and(|held| version_number(&held.version) >= version)
     }
 
+    /// Most events only repeat the answer to a request of ours. Returns whether this one does.
+    fn skip_echo(&mut self, live: &Live) -> bool {
+        let is_echo = self.is_ahead_of(live);
+        if is_echo {
+            self.position = version_number(&live.version);
+        }
+        is_echo
+    }
+
     fn enter(&mut self, phase: WatchPhase) {
         self.phase = phase;
         for subscriber in self.subscribers.values() {
@@ -308,6 +317,9 @@ impl Reflector {
         let Some(live) = Live::parse(object).map(Arc::new) else {
             return;
         };
+        if event == Event::Changed && self.cache.lock().skip_echo(&live) {
+            return;
+        }
         let works = self.works_to_wake(&live);
         let mut cache = self.cache.lock();
         cache.position = version_number(&live.version);

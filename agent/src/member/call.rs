@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{Method, header};
+use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use towline_common::kubernetes::install::FIELD_MANAGER;
@@ -12,7 +12,8 @@ pub(crate) struct Call {
     pub(super) method: Method,
     /// With the query.
     pub(super) path: String,
-    pub(super) header: Option<(header::HeaderName, &'static str)>,
+    pub(super) content_type: Option<&'static str>,
+    pub(super) accept: Option<&'static str>,
     pub(super) body: Vec<u8>,
     /// The timeout of a call that skips the rate limit and the Lease check.
     pub(super) urgent: Option<Duration>,
@@ -35,6 +36,10 @@ pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
 /// The server reads an apply as YAML 1.1, which refuses some characters that JSON allows, and takes
 /// others for line breaks.
 fn safe_in_yaml(json: Vec<u8>) -> Vec<u8> {
+    // Far quicker than looking at each character.
+    if json.is_ascii() && !json.contains(&0x7f) {
+        return json;
+    }
     let is_unsafe = |c: char| {
         matches!(
             c,
@@ -63,7 +68,8 @@ impl Call {
         Self {
             method: Method::GET,
             path: path.into(),
-            header: None,
+            content_type: None,
+            accept: None,
             body: Vec::new(),
             urgent: None,
             is_dry_run: false,
@@ -79,7 +85,7 @@ impl Call {
         let body = serde_json::to_vec(body).expect("Kubernetes objects have string keys");
         Self {
             method,
-            header: Some((header::CONTENT_TYPE, content_type)),
+            content_type: Some(content_type),
             body,
             ..Self::get(path)
         }
@@ -140,7 +146,7 @@ impl Call {
 
     pub(crate) fn accepting(self, media_type: &'static str) -> Self {
         Self {
-            header: Some((header::ACCEPT, media_type)),
+            accept: Some(media_type),
             ..self
         }
     }

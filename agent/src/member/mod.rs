@@ -193,8 +193,11 @@ impl Member {
             .method(call.method)
             .uri(call.path)
             .header(header::USER_AGENT, format!("towline-agent/{VERSION}"));
-        if let Some((name, value)) = call.header {
-            request = request.header(name, value);
+        if let Some(media_type) = call.content_type {
+            request = request.header(header::CONTENT_TYPE, media_type);
+        }
+        if let Some(media_type) = call.accept {
+            request = request.header(header::ACCEPT, media_type);
         }
         if let Some(Account { namespace, name }) = &self.account {
             request = request.header(

@@ -12,9 +12,16 @@ use k8s_openapi::{
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
-use towline_common::{kubernetes::install::STATE_LABEL, model::names::Name};
+use towline_common::{
+    kubernetes::install::{FIELD_MANAGER, STATE_LABEL},
+    model::names::Name,
+};
 
 use super::{ApiError, Call, Member, REQUEST_TIMEOUT, escape, version_number};
+
+/// Or the answer to a write would repeat all of its data.
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 /// A Secret's content, by key.
 pub(crate) type Data = BTreeMap<String, Vec<u8>>;
@@ -53,6 +60,22 @@ fn data_of(secret: Secret) -> Data {
         .flatten()
         .map(|(key, value)| (key, value.0))
         .collect()
+}
+
+fn secret(name: &str, role: &str, data: Data) -> Secret {
+    let labels = [(STATE_LABEL.to_owned(), role.to_owned())];
+    let data = data
+        .into_iter()
+        .map(|(key, value)| (key, ByteString(value)));
+    Secret {
+        metadata: ObjectMeta {
+            name: Some(name.into()),
+            labels: Some(labels.into()),
+            ..ObjectMeta::default()
+        },
+        data: Some(data.collect()),
+        ..Secret::default()
+    }
 }
 
 fn redacted(error: ApiError) -> ApiError {
@@ -139,21 +162,27 @@ impl Secrets {
     }
 
     pub(crate) async fn put(&self, name: &str, role: &str, data: Data) -> Result<(), ApiError> {
-        let labels = Some([(STATE_LABEL.to_owned(), role.to_owned())].into());
-        let secret = Secret {
-            metadata: ObjectMeta {
-                name: Some(name.into()),
-                labels,
-                ..ObjectMeta::default()
-            },
-            data: Some(
-                data.into_iter()
-                    .map(|(key, value)| (key, ByteString(value)))
-                    .collect(),
-            ),
-            ..Secret::default()
-        };
-        let call = Call::apply(&format!("{}/{name}", self.collection()), &secret);
+        self.apply(name, &secret(name, role, data)).await
+    }
+
+    /// As `put`, for a large Secret that is not expected to exist. The API server reads an apply as
+    /// YAML, which takes it several times as long.
+    pub(crate) async fn put_new(&self, name: &str, role: &str, data: Data) -> Result<(), ApiError> {
+        let secret = secret(name, role, data);
+        let path = format!("{}?fieldManager={FIELD_MANAGER}", self.collection());
+        match self.write(Call::post(path, &secret)).await {
+            Err(error) if error.is_conflict() => self.apply(name, &secret).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn apply(&self, name: &str, secret: &Secret) -> Result<(), ApiError> {
+        let path = format!("{}/{name}", self.collection());
+        self.write(Call::apply(&path, secret)).await
+    }
+
+    async fn write(&self, call: Call) -> Result<(), ApiError> {
+        let call = call.accepting(METADATA_ONLY);
         let written: MetadataOnly = self.member.fetch(call).await.map_err(redacted)?;
         self.remember(&written.metadata);
         Ok(())

@@ -8,7 +8,7 @@ use super::request::optional;
 
 const MAX_ITEMS: usize = 500;
 /// Keeps a page under the 4 MiB that gRPC clients take by default, even if its last item is large.
-const MAX_BYTES: usize = 2 << 20;
+pub(super) const MAX_BYTES: usize = 2 << 20;
 
 pub(super) fn size(asked: u32) -> usize {
     if asked == 0 {

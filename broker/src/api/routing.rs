@@ -21,7 +21,7 @@ use towline_proto::v1::{
 };
 
 use super::{
-    agent::AgentApi,
+    agent::{AgentApi, LinkApi},
     backup::BackupApi,
     broker::BrokerApi,
     clusters::ClusterApi,
@@ -58,6 +58,7 @@ pub(crate) struct Services {
     pub(crate) events: EventApi,
     pub(crate) exports: ExportApi,
     pub(crate) holds: HoldApi,
+    pub(crate) link: LinkApi,
     pub(crate) notifiers: NotifierApi,
     pub(crate) peer_exports: PeerExportApi,
     pub(crate) peer_queries: PeerQueryApi,
@@ -107,6 +108,7 @@ impl Routing {
             .add_service(TokenServiceServer::new(services.tokens))
             .add_service(works)
             .add_service(WorkspaceServiceServer::new(services.workspaces));
+        let authenticated = services.link.add_to(authenticated, MAX_AGENT_MESSAGE);
         Ok(Self {
             anonymous: anonymous.prepare(),
             authenticated: authenticated.prepare(),

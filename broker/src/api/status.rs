@@ -108,9 +108,9 @@ impl From<AuthError> for Status {
             AuthError::TooManyFailures { .. } => Self::resource_exhausted(message),
             AuthError::OtherWorkspace { .. } => Self::permission_denied(message),
             AuthError::CertificateExpired(_) => Refusal::CertificateExpired.status(message),
-            AuthError::CertificatePastGrace(_) | AuthError::RetiredCa => {
-                Refusal::IdentityRefused.status(message)
-            }
+            AuthError::CertificatePastGrace(_)
+            | AuthError::OlderThanRevocations(_)
+            | AuthError::RetiredCa => Refusal::IdentityRefused.status(message),
             AuthError::FallbackNotNeeded => Self::failed_precondition(message),
             AuthError::Invalid(invalid) => invalid.into(),
             AuthError::Fleet(refusal) => refusal.into(),
@@ -152,7 +152,7 @@ impl From<SessionError> for Status {
                 Code::ResourceExhausted
             }
             SessionError::NotOpen => Code::FailedPrecondition,
-            SessionError::StaleStatus => Code::Unavailable,
+            SessionError::StaleStatus | SessionError::Full(_) => Code::Unavailable,
         };
         Self::new(code, error.to_string())
     }

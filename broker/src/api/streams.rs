@@ -64,14 +64,26 @@ where
     reply(ReceiverStream::new(receiver))
 }
 
-pub(super) async fn first<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
+/// The messages of a request stream.
+pub(super) trait Messages<M> {
+    /// None at its end.
+    fn message(&mut self) -> impl Future<Output = Result<Option<M>, Status>> + Send;
+}
+
+impl<M> Messages<M> for Streaming<M> {
+    fn message(&mut self) -> impl Future<Output = Result<Option<M>, Status>> + Send {
+        Streaming::message(self)
+    }
+}
+
+pub(super) async fn first<M>(inbound: &mut impl Messages<M>) -> Result<M, Status> {
     let late = |_| Status::deadline_exceeded("the stream's first message did not come");
     tokio::time::timeout(HEARTBEAT_TIMEOUT, next(inbound))
         .await
         .map_err(late)?
 }
 
-pub(super) async fn next<M>(inbound: &mut Streaming<M>) -> Result<M, Status> {
+pub(super) async fn next<M>(inbound: &mut impl Messages<M>) -> Result<M, Status> {
     inbound
         .message()
         .await?

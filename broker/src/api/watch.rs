@@ -1,7 +1,10 @@
 //! Watches of Works and clusters. A watcher has a cursor and no queue, so a slow one holds nobody
 //! up.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use tokio::sync::watch::Receiver;
 use tonic::Status;
@@ -20,20 +23,38 @@ use crate::{
     state::State,
 };
 
+/// Views are made this many at a time. No fleet is held while they are sent, or a watcher that reads
+/// nothing would keep a copy of it alive.
+const VIEWS_AT_ONCE: usize = 100;
+
 /// A kind of resource that can be watched.
-pub(super) trait Watched: Send + 'static {
+pub(super) trait Watched: Send + Sync + 'static {
     type Response: Send;
     fn key(subject: &Subject) -> Option<&Key>;
     fn names(fleet: &Fleet, workspace: &Name) -> Vec<Name>;
     fn labels<'a>(fleet: &'a Fleet, key: &Key) -> Option<&'a Labels>;
+    fn marker(step: WatchEventType) -> Self::Response;
     /// With the resource if it is `Changed`, and its name alone if it is `Deleted`.
-    fn respond(
-        sessions: &Sessions,
-        fleet: &Fleet,
-        step: WatchEventType,
-        key: Option<&Key>,
-        resume_token: String,
-    ) -> Self::Response;
+    fn change(&self, fleet: &Fleet, step: WatchEventType, key: &Key) -> Self::Response;
+    fn resume_token(response: &mut Self::Response) -> &mut String;
+
+    /// Adds what the fleet does not hold.
+    fn complete(
+        &self,
+        _responses: &mut [Self::Response],
+    ) -> impl Future<Output = Result<(), Status>> + Send {
+        std::future::ready(Ok(()))
+    }
+
+    /// Resolves when some of that has changed.
+    fn changes_without_commit(&mut self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
+    /// Whose, since this was last called. None if it may be anybody's.
+    fn take_changed_without_commit(&mut self, _fleet: &Fleet) -> Option<BTreeSet<Key>> {
+        Some(BTreeSet::new())
+    }
 }
 
 /// One call of `WatchWorks` or `WatchClusters`.
@@ -82,7 +103,11 @@ impl Shown {
 }
 
 impl Watch {
-    pub(super) async fn run<W: Watched>(mut self, sink: Sink<W::Response>) -> Result<(), Status> {
+    pub(super) async fn run<W: Watched>(
+        mut self,
+        mut watched: W,
+        sink: Sink<W::Response>,
+    ) -> Result<(), Status> {
         let mut commits = self.state.subscribe();
         commits.mark_changed();
         let mut shown = Shown(None);
@@ -91,53 +116,61 @@ impl Watch {
             let fleet = tokio::select! {
                 fleet = next_commit(&mut commits, &self.caller) => fleet?,
                 stale = self.sessions.status_turns_stale() => return Err(stale.into()),
-            };
-            let respond = |step, key: Option<&Key>, token: String| {
-                W::respond(&self.sessions, &fleet, step, key, token)
-            };
-            let names = match self.changed_names::<W>(&fleet) {
-                Some(names) => names,
-                None => {
-                    sink.send(respond(WatchEventType::Reset, None, String::new()))
-                        .await?;
-                    shown = Shown(Some(HashSet::new()));
-                    is_synced = false;
-                    self.all_names::<W>(&fleet)
+                () = watched.changes_without_commit() => {
+                    commits.mark_changed();
+                    continue;
                 }
             };
-            let steps = self.steps::<W>(&fleet, names, &mut shown);
-            for (index, (step, key)) in steps.iter().enumerate() {
-                // Resuming from the middle of a batch would skip the rest of it.
-                let token = if is_synced && index + 1 == steps.len() {
-                    fleet.sequence.to_string()
-                } else {
-                    String::new()
-                };
-                sink.send(respond(*step, Some(key), token)).await?;
+            let sequence = fleet.sequence;
+            let changed = self.changed_names(&mut watched, &fleet);
+            let is_reset = changed.is_none();
+            let names = changed.unwrap_or_else(|| self.all_names::<W>(&fleet));
+            drop(fleet);
+            if is_reset {
+                sink.send(W::marker(WatchEventType::Reset)).await?;
+                shown = Shown(Some(HashSet::new()));
+                is_synced = false;
             }
-            if !is_synced {
-                sink.send(respond(
-                    WatchEventType::Synced,
-                    None,
-                    fleet.sequence.to_string(),
-                ))
-                .await?;
-                is_synced = true;
+
+            let mut last = None;
+            for names in names.chunks(VIEWS_AT_ONCE) {
+                let mut changes = self.changes(&watched, names, &mut shown)?;
+                watched.complete(&mut changes).await?;
+                for change in changes {
+                    if let Some(earlier) = last.replace(change) {
+                        sink.send(earlier).await?;
+                    }
+                }
             }
-            self.cursor = Some(fleet.sequence);
+            if !is_synced && let Some(change) = last.replace(W::marker(WatchEventType::Synced)) {
+                sink.send(change).await?;
+            }
+            // Resuming from the middle of a batch would skip the rest of it.
+            if let Some(mut last) = last {
+                *W::resume_token(&mut last) = sequence.to_string();
+                sink.send(last).await?;
+            }
+            is_synced = true;
+            self.cursor = Some(sequence);
         }
     }
 
     /// None if there is no cursor, or the change log does not reach back to it.
-    fn changed_names<W: Watched>(&self, fleet: &Fleet) -> Option<Vec<Name>> {
-        let is_watched = |key: &Key| {
+    fn changed_names<W: Watched>(&self, watched: &mut W, fleet: &Fleet) -> Option<Vec<Name>> {
+        let without_commit = watched.take_changed_without_commit(fleet);
+        let is_watched = |key: &&Key| {
             key.workspace == self.workspace
                 && self.name.as_ref().is_none_or(|name| *name == key.name)
         };
-        let is_wanted = |subject: &Subject| W::key(subject).is_some_and(is_watched);
+        let is_wanted = |subject: &Subject| W::key(subject).filter(is_watched).is_some();
         let changed = self.state.changed_since(self.cursor?, fleet, is_wanted)?;
         let keys = changed.iter().filter_map(W::key);
-        Some(keys.map(|key| key.name.clone()).collect())
+        let keys = keys.chain(without_commit.iter().flatten().filter(is_watched));
+        let mut names: BTreeSet<_> = keys.map(|key| key.name.clone()).collect();
+        if without_commit.is_none() {
+            names.extend(self.all_names::<W>(fleet));
+        }
+        Some(names.into_iter().collect())
     }
 
     fn all_names<W: Watched>(&self, fleet: &Fleet) -> Vec<Name> {
@@ -147,27 +180,30 @@ impl Watch {
         }
     }
 
-    /// A resource that stops matching the selector counts as deleted.
-    fn steps<W: Watched>(
+    /// By the latest fleet. A resource that stops matching the selector counts as deleted.
+    fn changes<W: Watched>(
         &self,
-        fleet: &Fleet,
-        names: Vec<Name>,
+        watched: &W,
+        names: &[Name],
         shown: &mut Shown,
-    ) -> Vec<(WatchEventType, Key)> {
-        let mut steps = Vec::new();
+    ) -> Result<Vec<W::Response>, Status> {
+        let fleet = self.state.fleet();
+        // A slow reader can outlast its token within one batch.
+        self.caller.check_still_valid(&fleet)?;
+        let mut changes = Vec::new();
         for name in names {
             let key = Key {
                 workspace: self.workspace.clone(),
-                name,
+                name: name.clone(),
             };
-            let labels = W::labels(fleet, &key);
+            let labels = W::labels(&fleet, &key);
             if labels.is_some_and(|labels| selector::matches(&self.selector, labels)) {
-                shown.add(&key.name);
-                steps.push((WatchEventType::Changed, key));
-            } else if shown.remove(&key.name) {
-                steps.push((WatchEventType::Deleted, key));
+                shown.add(name);
+                changes.push(watched.change(&fleet, WatchEventType::Changed, &key));
+            } else if shown.remove(name) {
+                changes.push(watched.change(&fleet, WatchEventType::Deleted, &key));
             }
         }
-        steps
+        Ok(changes)
     }
 }

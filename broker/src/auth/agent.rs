@@ -8,7 +8,7 @@ use super::error::AuthError;
 use crate::{
     fleet::{
         Fleet,
-        auth::identity::{authenticate, is_unrecorded},
+        auth::identity::{authenticate, is_unrecorded, may_have_been_revoked},
     },
     pki::{AgentCertificate, FallbackCertificate},
 };
@@ -45,7 +45,19 @@ pub(crate) fn check_returning_agent(
     if certificate.identity.generation < fleet.authority.generation() {
         return Err(AuthError::RetiredCa);
     }
-    check_expiry(certificate, Expiry::Grace(grace))
+    check_unrecorded(fleet, certificate, grace)
+}
+
+fn check_unrecorded(
+    fleet: &Fleet,
+    certificate: &AgentCertificate,
+    grace: Duration,
+) -> Result<(), AuthError> {
+    check_expiry(certificate, Expiry::Grace(grace))?;
+    if may_have_been_revoked(fleet, certificate.issued) {
+        return Err(AuthError::OlderThanRevocations(certificate.issued));
+    }
+    Ok(())
 }
 
 /// A fallback certificate counts only if the store has lost its CA or its identity, and so never in
@@ -56,7 +68,7 @@ pub(crate) fn check_fallback(
     grace: Duration,
 ) -> Result<(), AuthError> {
     if is_unrecorded(fleet, &certificate.agent.identity) {
-        return check_expiry(&certificate.agent, Expiry::Grace(grace));
+        return check_unrecorded(fleet, &certificate.agent, grace);
     }
     check_agent(fleet, &certificate.agent, Expiry::Grace(grace))?;
     if !certificate.proves_lost_rotation(&fleet.authority) {

@@ -28,6 +28,10 @@ pub(crate) enum AuthError {
         "the certificate expired at {0}, longer ago than the broker's grace; join again with a new token"
     )]
     CertificatePastGrace(Time),
+    #[error(
+        "the broker has no record of this certificate, and none of the revocations of {0}, when it was issued; join again with a new token"
+    )]
+    OlderThanRevocations(Time),
     #[error("the store has no record of this identity, and its certificate is from a retired CA")]
     RetiredCa,
     #[error(

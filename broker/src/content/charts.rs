@@ -21,7 +21,7 @@ use crate::{
     fleet::{
         Fleet,
         assignment::{
-            chart_facts::{chart_facts, hash_facts},
+            chart_facts::platform_for_charts,
             render_request::{Presence, RenderRequest},
         },
         records::{AssignmentKey, ChartOutput},
@@ -142,8 +142,9 @@ impl Charts {
         member: &Member<'_>,
     ) -> Result<PackedBundle, ContentError> {
         let at = &demand.request.at;
-        let facts = chart_facts(demand.fleet, &at.cluster).ok_or(ContentError::NoFacts)?;
-        let all_inputs = hash(&json!([inputs, occasion.is_upgrade, hash_facts(&facts)]));
+        let platform = platform_for_charts(demand.fleet, &at.cluster);
+        let platform = platform.ok_or(ContentError::NoFacts)?;
+        let all_inputs = hash(&json!([inputs, occasion.is_upgrade, platform.digest()]));
         let turn = match self.shared.find(all_inputs).await {
             Found::Shared(outcome) => return outcome,
             Found::Render(turn) => turn,
@@ -163,8 +164,8 @@ impl Charts {
                 integers: demand.chart.integers.clone(),
                 values: values.values,
                 is_upgrade: occasion.is_upgrade,
-                kubernetes_version: facts.kubernetes_version,
-                apis: facts.apis,
+                kubernetes_version: platform.kubernetes_version.clone(),
+                apis: platform.apis(),
             },
             stand_in: values.stand_in,
             may_generate: renders_to_agree > 1,

@@ -10,12 +10,14 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 use towline_common::model::{
     bundle::{Digest, PackedBundle},
+    delta::Delta,
     manifest::ObjectId,
 };
 use towline_templates::Templates;
 
 use super::{
     charts::{Charts, Demand, Output, Purpose},
+    deltas::DeltaMaker,
     error::ContentError,
     revision::OpenRevision,
 };
@@ -25,7 +27,10 @@ use crate::{
         Fleet,
         assignment::{holdings::others_hold_any, render_request::RenderRequest},
         model::forecast::ChartObjects,
-        work::{rendered::ChartContent, summary::summarize_chart},
+        work::{
+            rendered::{ChartContent, Content},
+            summary::summarize_chart,
+        },
     },
     render::{Recipe, object_ids},
     store::bundles::{Bundles, ReadError, spec_of},
@@ -44,7 +49,10 @@ pub(crate) struct ContentMaker {
 
 /// What has been made for some clusters, which the next often need again.
 #[derive(Default)]
-pub(crate) struct ContentCache(Mutex<Cached>);
+pub(crate) struct ContentCache {
+    made: Mutex<Cached>,
+    deltas: DeltaMaker,
+}
 
 #[derive(Default)]
 struct Cached {
@@ -57,7 +65,7 @@ struct Cached {
 
 impl ContentCache {
     fn add(&self, bytes: usize, insert: impl FnOnce(&mut Cached)) {
-        let mut cached = self.0.lock();
+        let mut cached = self.made.lock();
         if cached.bytes > MAX_CACHED_BYTES {
             *cached = Cached::default();
         }
@@ -150,7 +158,7 @@ impl ContentMaker {
         } = *demand;
         let Output { record, bundle } = self.charts.output(demand).await?;
         let key = (revision.digest, bundle.digest);
-        let known = cache.0.lock().objects.get(&key).cloned();
+        let known = cache.made.lock().objects.get(&key).cloned();
         let objects = match known {
             Some(known) => known,
             None => {
@@ -197,7 +205,7 @@ impl ContentMaker {
         let output = chart.map(|chart| chart.bundle.clone());
         let inputs = json!([revision.digest, recipe, output.as_ref().map(|it| it.digest)]);
         let inputs = Digest::of(inputs.to_string().as_bytes());
-        if let Some(known) = cache.0.lock().bundles.get(&inputs) {
+        if let Some(known) = cache.made.lock().bundles.get(&inputs) {
             return known.clone();
         }
         let recipe = recipe.clone();
@@ -218,6 +226,18 @@ impl ContentMaker {
         outcome
     }
 
+    /// For [`Content::deltas`].
+    pub(crate) async fn deltas(
+        &self,
+        content: &Content,
+        fleet: &Fleet,
+        revision: &OpenRevision,
+        cache: &ContentCache,
+    ) -> Result<Vec<(Digest, Delta)>, ContentError> {
+        let deltas = cache.deltas.deltas(content, fleet, revision, &self.bundles);
+        deltas.await
+    }
+
     /// The objects of a stored output.
     pub(crate) async fn object_ids(
         &self,
@@ -225,7 +245,7 @@ impl ContentMaker {
         purpose: Purpose,
         cache: &ContentCache,
     ) -> Result<Arc<BTreeSet<ObjectId>>, ContentError> {
-        if let Some(known) = cache.0.lock().ids.get(&output) {
+        if let Some(known) = cache.made.lock().ids.get(&output) {
             return Ok(known.clone());
         }
         let packed = self.bundles.get(output).await?;

@@ -12,6 +12,7 @@
 //! - `revision` and `error` declare what their names say.
 
 mod charts;
+mod deltas;
 mod error;
 mod forecast;
 mod helm;

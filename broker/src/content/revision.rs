@@ -11,6 +11,7 @@ use towline_proto::v1::{Bundle, HelmChart, WorkSpec};
 pub(crate) struct OpenRevision {
     pub(super) digest: Digest,
     pub(super) bundle: Bundle,
+    pub(super) packed: PackedBundle,
     /// Of its chart's archive, which is too large to hash for each cluster.
     pub(super) archive: Digest,
 }
@@ -24,6 +25,7 @@ impl OpenRevision {
             digest: packed.digest,
             archive: Digest::of(archive),
             bundle,
+            packed: packed.clone(),
         }))
     }
 

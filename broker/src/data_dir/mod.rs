@@ -40,12 +40,13 @@ use crate::{
         },
         due::finish::finish_tx,
         recovery::gaps::record_gap,
+        session::migration::split_facts,
         work::migration::add_summaries,
     },
     hints::message_text,
     options::Storage,
     state,
-    store::{Cipher, Database, KeyError, LockMode, Postgres, Sqlite, Store},
+    store::{Cipher, Database, KeyError, Postgres, Sqlite, Store},
 };
 
 pub(crate) const ADMIN_CONFIG: &str = "admin.yaml";
@@ -215,16 +216,14 @@ impl DataDir {
         change: impl FnOnce(&mut Tx) -> Result<(), DataDirError>,
     ) -> Result<(Store, Fleet), DataDirError> {
         let store = self.open_store(storage, kept_events)?;
-        let mut stored = store.load()?;
-        if let Some(newer) = state::catch_up(&store, &stored, LockMode::Lock)? {
-            stored = newer.fleet;
-        }
+        let stored = state::load_and_lock(&store)?;
         let mut tx = Tx::begin(&stored, Time::now(), BROKER_ACTOR);
         if stored.sequence == 0 {
             self.initialise(&mut tx)?;
         }
         record_gap(&mut tx);
         add_summaries(&mut tx, |digest| store.content(digest))?;
+        store.write_facts(&split_facts(&mut tx))?;
         change(&mut tx)?;
         let (fleet, changes) = finish_tx(tx, message_text);
         store.commit(&stored, &fleet, &changes)?;

@@ -19,7 +19,7 @@ use crate::fleet::{
 #[derive(Debug, Clone)]
 pub(crate) struct AgentCertificate {
     pub(crate) identity: Identity,
-    issued: Time,
+    pub(crate) issued: Time,
     pub(crate) expires: Time,
 }
 

@@ -2,13 +2,15 @@
 //! the call.
 
 mod authenticate;
+mod connection;
 mod dispatch;
 mod permissions;
 mod span;
 
-use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
+use std::{future::poll_fn, io, net::SocketAddr, sync::Arc, time::Duration};
 
 pub(crate) use authenticate::Authenticator;
+use connection::{Connection, Served};
 use dispatch::Client;
 pub(crate) use dispatch::Dispatcher;
 use hyper::{
@@ -125,17 +127,31 @@ impl Server {
         permit: Permit,
     ) {
         let evicted = permit.evicted();
-        let Some(stream) = self.handshake(socket, remote, &evicted).await else {
-            return;
-        };
+        // Boxed, as each step is, so that the task holds room only for the one that it is at.
+        let opened = Box::pin(self.open(socket, remote, permit)).await;
+        if let Some(connection) = opened {
+            self.drive(connection, &evicted).await;
+        }
+    }
+
+    /// None if the handshake fails.
+    async fn open(
+        self: &Arc<Self>,
+        socket: TcpStream,
+        remote: SocketAddr,
+        permit: Permit,
+    ) -> Option<Box<dyn Connection>> {
+        let stream = self.handshake(socket, remote, &permit.evicted()).await?;
         let (socket, tls) = stream.get_ref();
         let leaf = tls.peer_certificates().and_then(<[_]>::first);
         let certificate = self.dispatcher.authenticator.read_certificate(leaf).await;
         let client = Arc::new(Client::new(Remote::new(remote.ip(), permit), certificate));
-        let service = service_fn(|request| {
-            let server = self.clone();
+        let server = self.clone();
+        let service = service_fn(move |request| {
+            let server = server.clone();
             let client = client.clone();
-            async move { server.dispatcher.call(&client, request).await }
+            // A stream's task lasts as long as the response, and would keep room for this.
+            Box::pin(async move { server.dispatcher.call(&client, request).await })
         });
         if tls.alpn_protocol() != Some(b"h2") {
             enable_keepalive(socket);
@@ -146,7 +162,7 @@ impl Server {
                 .serve_connection(TokioIo::new(stream), service)
                 .with_upgrades();
             let shut_down = http1::UpgradeableConnection::graceful_shutdown;
-            return self.drive(Box::pin(served), shut_down, &evicted).await;
+            return Some(Served::boxed(served, shut_down));
         }
         let served = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -157,29 +173,23 @@ impl Server {
             .max_send_buf_size(64 << 10)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service);
-        let shut_down = http2::Connection::graceful_shutdown;
-        self.drive(Box::pin(served), shut_down, &evicted).await;
+        Some(Served::boxed(served, http2::Connection::graceful_shutdown))
     }
 
-    /// Drives a connection to its end, which `shut_down` brings on when the broker stops or needs
-    /// the room.
-    async fn drive<C: Future>(
-        &self,
-        mut served: Pin<Box<C>>,
-        shut_down: fn(Pin<&mut C>),
-        evicted: &CancellationToken,
-    ) {
+    /// Drives a connection to its end, which comes early when the broker stops or needs the room.
+    async fn drive(&self, mut served: Box<dyn Connection>, evicted: &CancellationToken) {
         let grace = tokio::select! {
-            _ = &mut served => return,
+            () = poll_fn(|context| served.poll_end(context)) => return,
             () = self.stop.cancelled() => DRAIN_TIMEOUT,
             () = evicted.cancelled() => {
                 self.metrics.refused("anonymous_connections");
                 EVICTION_TIMEOUT
             }
         };
-        shut_down(served.as_mut());
+        served.shut_down();
+        let ended = poll_fn(|context| served.poll_end(context));
         // However it ends, the connection is closed.
-        drop(tokio::time::timeout(grace, served).await);
+        drop(tokio::time::timeout(grace, ended).await);
     }
 }
 

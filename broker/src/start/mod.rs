@@ -3,11 +3,11 @@
 mod addresses;
 mod wiring;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use addresses::{Addresses, peer_address};
-use tokio::{net::TcpListener, sync::oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::{net::TcpListener, runtime::Handle, sync::oneshot, task::spawn_blocking};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic_health::server::HealthReporter;
 use towline_common::{VERSION, model::clock::Time, runtime::server::Monitor};
 use wiring::Parts;
@@ -67,12 +67,14 @@ pub(crate) async fn serve(
     let (state, writer) = State::new(store.clone(), fleet);
     monitor.collector(FleetCollector(state.clone()));
     let parts = Parts::new(options, &monitor, &dir, state, store, lease, fallback_ca);
+    let parts = Arc::new(parts);
     let writer_ended = spawn_writer(writer, &parts, &monitor)?;
     let health = HealthReporter::new();
     let server = parts.server(options, &addresses, &monitor, &health, &closing)?;
     monitor.unblock("start");
     tracing::info!(address = %listening, version = VERSION, "the broker is serving");
 
+    let _tasks = spawn_tasks(parts.clone(), options, monitor.clone());
     let own_cluster = async {
         if options.own_cluster.self_manage {
             let own_cluster = options.own_cluster.clone();
@@ -85,7 +87,7 @@ pub(crate) async fn serve(
         _ = serving => Ok(()),
         ended = writer_ended => Ok(ended.map_err(|_| StartError::WriterStopped)??),
         never = publisher::run(&parts.state, admin_files, &monitor, &health) => match never {},
-        never = run_tasks(&parts, &monitor) => match never {},
+        never = parts.state.facts().keep_writing(&parts.metrics) => match never {},
     };
     dir.mark_serving();
     outcome
@@ -120,8 +122,9 @@ fn spawn_writer(
     let metrics = parts.metrics.clone();
     let monitor = monitor.clone();
     let (tell_end, ended) = oneshot::channel();
+    let runtime = Handle::current();
     let write = move || {
-        let outcome = writer.run(&monitor, &metrics, on_commit);
+        let outcome = writer.run(&runtime, &monitor, &metrics, on_commit);
         // Nobody listens once the broker has stopped.
         drop(tell_end.send(outcome));
     };
@@ -151,7 +154,20 @@ async fn hold_lease(parts: &Parts, options: &Options, closing: &CancellationToke
     lease.release(state).await;
 }
 
-async fn run_tasks(parts: &Parts, monitor: &Monitor) -> Infallible {
+/// They get a thread of their own, as their work grows with the fleet and must not hold up the
+/// accept loop or the lease. They end when the guard is dropped.
+fn spawn_tasks(parts: Arc<Parts>, options: &Options, monitor: Monitor) -> DropGuard {
+    let certificate_lifetime = options.agent_cert_ttl + options.agent_cert_grace;
+    let ended = CancellationToken::new();
+    let guard = ended.clone().drop_guard();
+    spawn_blocking(move || {
+        let tasks = run_tasks(&parts, &monitor, certificate_lifetime);
+        Handle::current().block_on(ended.run_until_cancelled(tasks));
+    });
+    guard
+}
+
+async fn run_tasks(parts: &Parts, monitor: &Monitor, certificate_lifetime: Duration) -> Infallible {
     let state = &parts.state;
     let renderer = Renderer {
         state: state.clone(),
@@ -167,7 +183,7 @@ async fn run_tasks(parts: &Parts, monitor: &Monitor) -> Infallible {
         never = stopwatch::run(state, monitor) => never,
         never = timers::fire_deadlines(state, &parts.lease) => never,
         never = timers::probe_store(state, monitor) => never,
-        never = timers::sweep(state, &parts.session_limit) => never,
+        never = timers::sweep(state, &parts.session_limit, certificate_lifetime) => never,
         never = renderer.run() => never,
         never = parts.exports.withdraw_when_due(state) => never,
         never = follower.run() => never,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use nix::sys::resource::{Resource, getrlimit};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
@@ -19,7 +20,7 @@ use crate::{
         tunnels::Tunnels,
     },
     api::{
-        agent::{AgentApi, Credentials, ReportStatus, SyncServices, SyncWork},
+        agent::{AgentApi, Credentials, LinkApi, ReportStatus, SyncServices, SyncWork},
         apply::Applier,
         backup::BackupApi,
         broker::BrokerApi,
@@ -108,7 +109,7 @@ impl Parts {
         let maker = ContentMaker::new(templates.clone(), bundles.clone(), queries.clone());
         Self {
             bundles,
-            session_limit: Arc::default(),
+            session_limit: Arc::new(SessionLimit::new(max_descriptors())),
             tunnels: Arc::new(tunnels),
             exports: Arc::new(Exports::new(monitor, options.exports)),
             queries,
@@ -255,6 +256,7 @@ impl Parts {
                 state: self.state.clone(),
                 exports: self.exports.clone(),
             },
+            link: self.link_api(),
             notifiers: NotifierApi {
                 state: self.state.clone(),
                 courier: self.courier(),
@@ -321,6 +323,12 @@ impl Parts {
                 failed_tokens: self.failed_tokens.clone(),
                 agent_cert_ttl: options.agent_cert_ttl,
             }),
+        }
+    }
+
+    fn link_api(&self) -> LinkApi {
+        LinkApi {
+            stop: self.stop.clone(),
             sync_work: Arc::new(SyncWork {
                 state: self.state.clone(),
                 sessions: self.sessions.clone(),
@@ -361,4 +369,9 @@ impl Parts {
             open_requests,
         }
     }
+}
+
+/// If the system does not say, there is no limit to keep clear of.
+fn max_descriptors() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _hard)| soft)
 }

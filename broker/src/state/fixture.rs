@@ -9,7 +9,7 @@ use towline_common::{
 };
 use towline_proto::v1::{JoinGrant, Placement, WorkSpec};
 
-use super::{Intent, State, Writer, writer::Observers};
+use super::{Intent, State, Writer, published::Observers};
 use crate::{
     fleet::{
         Changes, Fleet, Tx,
@@ -24,7 +24,8 @@ use crate::{
         records::Key,
         session::{
             lifecycle::{Hello, open_session},
-            report::{StatusUpdate, record_update},
+            report::record_update,
+            update::StatusUpdate,
         },
         work::{apply::apply_works, draft::Draft, moves::mark_possible_moves},
     },
@@ -127,6 +128,13 @@ impl Fixture {
     pub(crate) fn sql(&self, sql: &str) {
         let connection = rusqlite::Connection::open(self.folder.path().join(DATABASE)).unwrap();
         connection.execute_batch(sql).unwrap();
+    }
+
+    /// The size of all stored bundles.
+    pub(crate) fn bundle_bytes(&self) -> i64 {
+        let connection = rusqlite::Connection::open(self.folder.path().join(DATABASE)).unwrap();
+        let select = "SELECT sum(length(data)) FROM bundles";
+        connection.query_row(select, [], |row| row.get(0)).unwrap()
     }
 
     /// Every commit fails until [`Self::mend_store`].

@@ -3,13 +3,18 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot, watch},
+    task::spawn_blocking,
+};
 use towline_common::model::clock::Time;
 
 use super::{
-    change_log::ChangeLogs,
     error::StateError,
-    queue::{self, Decision, Group, Job, Shared},
+    facts::Facts,
+    follower::Refreshes,
+    published::{Progress, Published},
+    queue::{self, Decision, Group, Senders},
     span::CommitSpan,
     writer::Writer,
 };
@@ -20,8 +25,11 @@ use crate::{
         model::{error::DecisionError, stopwatch::Stopwatch},
     },
     hints::message_text,
-    store::Store,
+    store::{News, Store},
 };
+
+/// Each keeps a core busy, and may copy much of the fleet.
+const MAX_DRY_RUNS: usize = 4;
 
 /// Who asks for a change, and whether it is only to be tried. The default is the broker itself.
 #[derive(Clone, Default)]
@@ -41,42 +49,56 @@ impl Intent {
 pub(crate) struct State(Arc<Inner>);
 
 struct Inner {
-    /// Other brokers may write to the store.
-    is_store_shared: bool,
-    jobs: mpsc::Sender<Job>,
+    decisions: Senders,
     fleet: watch::Receiver<Arc<Fleet>>,
-    shared: Arc<Shared>,
+    progress: Arc<Progress>,
+    /// Set if other brokers may write to the store.
+    refreshes: Option<Arc<Refreshes>>,
+    facts: Arc<Facts>,
+    dry_runs: Arc<Semaphore>,
     stopwatch: Arc<Mutex<Stopwatch>>,
+}
+
+/// Passes on what other brokers have written.
+fn listen(store: &Store, refreshes: &Arc<Refreshes>, facts: &Arc<Facts>) {
+    let refreshes = refreshes.clone();
+    // The store holds this callback, and the facts hold the store.
+    let facts = Arc::downgrade(facts);
+    store.listen(move |news| match (news, facts.upgrade()) {
+        (News::Facts(clusters), Some(facts)) => facts.note_changes(&clusters),
+        (News::Anything, Some(facts)) => {
+            facts.note_unknown_changes();
+            refreshes.request();
+        }
+        _ => drop(refreshes.request()),
+    });
 }
 
 impl State {
     /// `fleet` must be what `store` holds.
     pub(crate) fn new(store: Arc<Store>, fleet: Fleet) -> (Self, Writer) {
-        let shared = Arc::new(Shared {
-            next_refresh: Mutex::default(),
-            change_logs: Mutex::new(ChangeLogs::starting_at(fleet.sequence)),
-            busy_since: Mutex::default(),
-        });
         let stopwatch = Arc::new(Mutex::new(start_stopwatch(&fleet)));
-        let (jobs, queue) = mpsc::channel(queue::CAPACITY);
-        let (publisher, fleet) = watch::channel(Arc::new(fleet));
-        let weak_jobs = jobs.downgrade();
-        store.on_foreign_commit(move || {
-            if let Some(jobs) = weak_jobs.upgrade() {
-                request_refresh(&jobs);
-            }
-        });
+        let facts = Arc::new(Facts::new(store.clone(), fleet.sequence));
+        let refreshes = Arc::new(Refreshes::default());
+        listen(&store, &refreshes, &facts);
+        let is_store_shared = store.is_shared();
+        let published = Published::new(store, fleet);
+        let (senders, receivers) = queue::lanes();
         let inner = Inner {
-            is_store_shared: store.is_shared(),
-            jobs,
-            fleet,
-            shared: shared.clone(),
+            decisions: senders,
+            fleet: published.subscribe(),
+            progress: published.progress.clone(),
+            refreshes: is_store_shared.then(|| refreshes.clone()),
+            facts,
+            dry_runs: Arc::new(Semaphore::new(MAX_DRY_RUNS)),
             stopwatch,
         };
-        (
-            Self(Arc::new(inner)),
-            Writer::new(store, queue, publisher, shared),
-        )
+        let writer = Writer::new(published, refreshes, receivers);
+        (Self(Arc::new(inner)), writer)
+    }
+
+    pub(crate) fn facts(&self) -> &Facts {
+        &self.0.facts
     }
 
     /// The state as of the last commit.
@@ -95,7 +117,7 @@ impl State {
 
     /// How long the writer has been at one group of decisions.
     pub(crate) fn busy_for(&self) -> Duration {
-        let busy_since = self.0.shared.busy_since.lock();
+        let busy_since = self.0.progress.busy_since.lock();
         busy_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
@@ -106,7 +128,7 @@ impl State {
         fleet: &Fleet,
         wanted: impl Fn(&Subject) -> bool,
     ) -> Option<BTreeSet<Subject>> {
-        let change_logs = self.0.shared.change_logs.lock();
+        let change_logs = self.0.progress.change_logs.lock();
         change_logs
             .subjects
             .between(sequence, fleet.sequence, wanted)
@@ -119,7 +141,7 @@ impl State {
         fleet: &Fleet,
         wanted: impl Fn(&RecordKey) -> bool,
     ) -> Option<BTreeSet<RecordKey>> {
-        let change_logs = self.0.shared.change_logs.lock();
+        let change_logs = self.0.progress.change_logs.lock();
         change_logs
             .records
             .between(sequence, fleet.sequence, wanted)
@@ -127,26 +149,26 @@ impl State {
 
     /// Returns once [`Self::fleet`] holds all that any broker had committed when this was called.
     pub(crate) async fn refresh(&self) -> Result<(), StateError> {
-        if !self.0.is_store_shared {
+        let Some(refreshes) = &self.0.refreshes else {
             return Ok(());
-        }
-        let mut refreshed = self.join_next_refresh();
+        };
+        let mut refreshed = refreshes.request();
         tokio::select! {
             outcome = refreshed.wait_for(Option::is_some) => {
                 let outcome = outcome.map_err(|_| StateError::Stopping)?.clone();
                 Ok(outcome.unwrap_or(Ok(()))?)
             }
-            () = self.0.jobs.closed() => Err(StateError::Stopping),
+            () = self.0.decisions.general.closed() => Err(StateError::Stopping),
         }
     }
 
-    fn join_next_refresh(&self) -> watch::Receiver<Option<queue::Outcome>> {
-        let mut next_refresh = self.0.shared.next_refresh.lock();
-        if let Some(requested) = &*next_refresh {
-            return requested.subscribe();
+    /// Like [`Self::refresh`], but also waits for a commit that this broker has stored and has yet
+    /// to publish. For a reader that has found the store ahead of its fleet.
+    pub(crate) async fn catch_up_with_store(&self) -> Result<(), StateError> {
+        match self.0.refreshes {
+            Some(_) => self.refresh().await,
+            None => self.write_as_broker(|_| ()).await,
         }
-        request_refresh(&self.0.jobs);
-        next_refresh.insert(watch::Sender::new(None)).subscribe()
     }
 
     /// [`Self::write`], for what the broker does of its own accord and cannot be refused.
@@ -161,6 +183,44 @@ impl State {
     /// Returns once the decision is durable. If it fails, nothing of it remains.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
+        intent: Intent,
+        decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError> + Send + 'static,
+    ) -> Result<T, StateError> {
+        if intent.validate_only {
+            return self.try_out(intent, decide).await;
+        }
+        self.queue(&self.0.decisions.general, intent, decide).await
+    }
+
+    /// [`Self::write`], for what an agent says or causes. It waits behind other agents, and others
+    /// do not wait behind it.
+    pub(crate) async fn write_for_agent<T: Send + 'static>(
+        &self,
+        decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError> + Send + 'static,
+    ) -> Result<T, StateError> {
+        let lane = &self.0.decisions.agents;
+        self.queue(lane, Intent::default(), decide).await
+    }
+
+    /// Decides on the published fleet, without the writer or the store.
+    async fn try_out<T: Send + 'static>(
+        &self,
+        intent: Intent,
+        decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError> + Send + 'static,
+    ) -> Result<T, StateError> {
+        // The thread holds the permit, because the decision runs on if the request is dropped.
+        let permit = self.0.dry_runs.clone().acquire_owned().await;
+        let mut tx = begin_tx(&self.fleet(), &intent, &self.0.stopwatch);
+        let tried = spawn_blocking(move || {
+            let _permit = permit;
+            decide(&mut tx)
+        });
+        Ok(tried.await.map_err(|_| StateError::Stopping)??)
+    }
+
+    async fn queue<T: Send + 'static>(
+        &self,
+        lane: &mpsc::Sender<Decision>,
         intent: Intent,
         decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError> + Send + 'static,
     ) -> Result<T, StateError> {
@@ -183,13 +243,19 @@ impl State {
                 drop(answer.send(outcome));
             })
         });
-        let queued = self.0.jobs.send(Job::Decide(decision));
+        let queued = lane.send(decision);
         queued.await.map_err(|_| StateError::Stopping)?;
         answered.await.map_err(|_| StateError::Stopping)?
     }
 }
 
-/// Runs on the writer's thread. A refusal or a dry run leaves `group` as it was.
+fn begin_tx(fleet: &Fleet, intent: &Intent, stopwatch: &Mutex<Stopwatch>) -> Tx {
+    let mut tx = Tx::begin(fleet, Time::now(), &intent.actor);
+    tx.stopwatch = stopwatch.lock().clone();
+    tx
+}
+
+/// Runs on the writer's thread. A refusal leaves `group` as it was.
 fn decide_in<T>(
     group: &mut Group,
     intent: &Intent,
@@ -197,22 +263,14 @@ fn decide_in<T>(
     span: &CommitSpan,
     decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError>,
 ) -> Result<T, StateError> {
-    let mut tx = Tx::begin(&group.fleet, Time::now(), &intent.actor);
-    tx.stopwatch = stopwatch.lock().clone();
+    let mut tx = begin_tx(&group.fleet, intent, stopwatch);
     let decided = decide(&mut tx)?;
-    if !intent.validate_only {
-        let (mut fleet, changes) = finish_tx(tx, message_text);
-        span.describe(&fleet, &changes);
-        if intent.has_actor() {
-            span.pass_on(&mut fleet, &changes);
-        }
-        group.fleet = fleet;
-        group.changes.absorb(changes);
+    let (mut fleet, changes) = finish_tx(tx, message_text);
+    span.describe(&fleet, &changes);
+    if intent.has_actor() {
+        span.pass_on(&mut fleet, &changes);
     }
+    group.fleet = fleet;
+    group.changes.absorb(changes);
     Ok(decided)
-}
-
-fn request_refresh(jobs: &mpsc::Sender<Job>) {
-    // A full queue catches up anyway.
-    drop(jobs.try_send(Job::Refresh));
 }

@@ -1,21 +1,12 @@
-//! What passes between the handles and the writer.
+//! The decisions that wait for the writer.
 
-use std::time::Instant;
+use tokio::sync::mpsc;
 
-use parking_lot::Mutex;
-use tokio::sync::watch;
-
-use super::{change_log::ChangeLogs, error::StoreFailure};
+use super::error::StoreFailure;
 use crate::fleet::{Changes, Fleet};
 
-/// How many jobs may wait, and so the most decisions in one commit.
+/// How many decisions may wait in each lane, and the most in one commit.
 pub(super) const CAPACITY: usize = 1024;
-
-pub(super) enum Job {
-    Decide(Decision),
-    /// Only reads what other brokers have committed.
-    Refresh,
-}
 
 /// The decisions of one commit, so far.
 pub(super) struct Group {
@@ -29,12 +20,38 @@ pub(super) type Decision = Box<dyn FnOnce(Result<&mut Group, StoreFailure>) -> R
 pub(super) type Reply = Box<dyn FnOnce(Outcome) + Send>;
 pub(super) type Outcome = Result<(), StoreFailure>;
 
-/// What the handles and the writer both reach without the queue.
-pub(super) struct Shared {
-    /// For all who wait for the writer's next read of the store. They share one job, so that
-    /// readers cannot fill the queue.
-    pub(super) next_refresh: Mutex<Option<watch::Sender<Option<Outcome>>>>,
-    pub(super) change_logs: Mutex<ChangeLogs>,
-    /// When the writer took up the group that it is at.
-    pub(super) busy_since: Mutex<Option<Instant>>,
+/// Agents have a lane of their own, as a whole fleet may report at once.
+pub(super) struct Lanes<T> {
+    /// Users, and the broker's own tasks.
+    pub(super) general: T,
+    pub(super) agents: T,
+}
+
+pub(super) type Senders = Lanes<mpsc::Sender<Decision>>;
+pub(super) type Receivers = Lanes<mpsc::Receiver<Decision>>;
+
+pub(super) fn lanes() -> (Senders, Receivers) {
+    let general = mpsc::channel(CAPACITY);
+    let agents = mpsc::channel(CAPACITY);
+    let senders = Lanes {
+        general: general.0,
+        agents: agents.0,
+    };
+    let receivers = Lanes {
+        general: general.1,
+        agents: agents.1,
+    };
+    (senders, receivers)
+}
+
+impl Receivers {
+    /// None once every sender is dropped.
+    pub(super) async fn next(&mut self) -> Option<Decision> {
+        tokio::select! {
+            biased;
+            Some(decision) = self.general.recv() => Some(decision),
+            Some(decision) = self.agents.recv() => Some(decision),
+            else => None,
+        }
+    }
 }

@@ -11,7 +11,7 @@ use super::{
     Intent, STORE_BLOCKER, State, StateError, Writer,
     change_log::{ChangeLog, MAX_ENTRIES},
     fixture::{Fixture, config_map, key},
-    writer::Observers,
+    published::Observers,
 };
 use crate::{
     fleet::{
@@ -212,4 +212,30 @@ fn a_cursor_that_falls_behind_the_log_must_start_again() {
     log.record(3, [&subject]);
     assert!(log.between(0, 3, |_| true).is_none());
     assert!(log.between(1, 3, |_| true) == Some(BTreeSet::from([subject])));
+}
+
+#[tokio::test]
+async fn a_dry_run_needs_no_writer() {
+    let (fixture, _idle_writer) = Fixture::with_idle_writer();
+    let dry_run = Intent {
+        validate_only: true,
+        ..Intent::default()
+    };
+    let tried = write_workspace(fixture.state.clone(), dry_run.clone(), "tried");
+    tried.await.unwrap();
+    let refused = write_workspace(fixture.state.clone(), dry_run, "default");
+    assert!(matches!(refused.await, Err(StateError::Refused(_))));
+}
+
+#[tokio::test]
+async fn a_user_does_not_wait_behind_a_full_queue_of_agents() {
+    let (fixture, mut writer) = Fixture::with_idle_writer();
+    for _ in 0..3 * super::queue::CAPACITY {
+        let state = fixture.state.clone();
+        tokio::spawn(async move { state.write_for_agent(|_| Ok(())).await });
+        yield_now().await;
+    }
+    let user = queue_workspace(&fixture, "a").await;
+    assert_eq!(step(&fixture, &mut writer).await.unwrap(), 1);
+    user.await.unwrap().unwrap();
 }

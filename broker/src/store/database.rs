@@ -5,9 +5,13 @@ use std::sync::Arc;
 use towline_common::model::{bundle::Digest, clock::Time};
 
 use super::error::{Corruption, StoreError};
-use crate::fleet::model::event::{Event, EventType};
+use crate::fleet::{
+    model::event::{Event, EventType},
+    records::Key,
+};
 
 pub(super) const EVENT_COLUMNS: &str = "id, time, workspace, actor, reason, work, cluster, message";
+pub(super) const FACTS_COLUMNS: &str = "workspace, cluster, session, value";
 
 /// A record as it is stored. The tags are part of the formats of backups and of the log of commits.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -23,6 +27,19 @@ pub(crate) struct Row {
     pub(crate) value: Option<Vec<u8>>,
 }
 
+/// One cluster's facts as they are stored. The tags are part of the format of backups.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct FactsRow {
+    #[prost(string, tag = "1")]
+    pub(super) workspace: String,
+    #[prost(string, tag = "2")]
+    pub(super) cluster: String,
+    #[prost(uint64, tag = "3")]
+    pub(super) session: u64,
+    #[prost(bytes = "vec", tag = "4")]
+    pub(super) value: Vec<u8>,
+}
+
 /// What one commit writes. All of it is stored, or none.
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -36,6 +53,10 @@ pub(crate) struct Batch {
     pub(super) events: Vec<Event>,
     /// Their earlier events go.
     pub(super) deleted_workspaces: Vec<String>,
+    /// Their facts go.
+    pub(super) deleted_clusters: Vec<Key>,
+    /// Only in an import, after the records of their clusters.
+    pub(super) facts: Vec<FactsRow>,
 }
 
 impl Batch {
@@ -51,20 +72,24 @@ impl Batch {
 #[derive(prost::Message)]
 pub(crate) struct LoggedCommit {
     #[prost(uint64, tag = "1")]
-    pub(super) sequence: u64,
+    pub(crate) sequence: u64,
     #[prost(uint64, optional, tag = "2")]
     pub(super) last_event: Option<u64>,
     #[prost(message, repeated, tag = "3")]
     pub(super) rows: Vec<Row>,
 }
 
-impl From<&Batch> for LoggedCommit {
-    fn from(batch: &Batch) -> Self {
-        Self {
+impl LoggedCommit {
+    /// The encoding of the commit that `batch` makes, without a copy of its rows.
+    pub(super) fn encode_batch(batch: &Batch) -> Vec<u8> {
+        let head = Self {
             sequence: batch.to,
             last_event: batch.events.last().map(|event| event.id),
-            rows: batch.rows.clone(),
-        }
+            rows: Vec::new(),
+        };
+        let mut encoded = prost::Message::encode_to_vec(&head);
+        prost::encoding::message::encode_repeated(3, &batch.rows, &mut encoded);
+        encoded
     }
 }
 
@@ -76,17 +101,28 @@ pub(crate) enum Entry {
     Record(Row),
     Bundle(Digest, Vec<u8>),
     Event(Event),
+    Facts(FactsRow),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SnapshotScope {
     Records,
-    /// Bundles and events too.
+    /// Bundles, events and facts too.
     Everything,
 }
 
 pub(crate) type Visitor<'a> = &'a mut dyn FnMut(Entry) -> Result<(), StoreError>;
-pub(crate) type CommitCallback = Arc<dyn Fn() + Send + Sync>;
+pub(crate) type NewsCallback = Arc<dyn Fn(News) + Send + Sync>;
+
+/// What another broker may have written.
+#[derive(Debug, PartialEq)]
+pub(crate) enum News {
+    Commit,
+    /// Of these clusters.
+    Facts(Vec<Key>),
+    /// This broker has not been listening.
+    Anything,
+}
 
 /// An empty text or a `None` matches everything.
 #[derive(Clone, Default)]
@@ -128,6 +164,13 @@ pub(crate) trait Database: Send + Sync {
     fn bundle(&self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError>;
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError>;
 
+    /// Needs no lock, and may run beside a commit. A row is left out if a later session has written
+    /// it, or if its cluster has no record. `rows` are in the order of their keys.
+    fn write_facts(&self, rows: &[FactsRow]) -> Result<(), StoreError>;
+
+    /// Of those among `clusters` that have any, in no order.
+    fn facts(&self, clusters: &[Key]) -> Result<Vec<FactsRow>, StoreError>;
+
     /// The commits after `sequence`, if they are known. A database with one writer needs no log and
     /// no lock.
     fn commits_since(
@@ -154,7 +197,7 @@ pub(crate) trait Database: Send + Sync {
         false
     }
 
-    fn on_foreign_commit(&self, _callback: CommitCallback) {}
+    fn listen(&self, _callback: NewsCallback) {}
 }
 
 /// The databases' integers are signed; sequences and times stay far below the difference.

@@ -125,6 +125,8 @@ pub(crate) enum Corruption {
     DigestLength,
     #[error("bundle {0} is damaged")]
     Bundle(Digest),
+    #[error("a row of facts is unreadable")]
+    Facts,
 }
 
 /// Why a row is not a record.
@@ -139,6 +141,8 @@ pub(crate) enum RecordError {
     AssignmentKey,
     #[error("its key is not CLUSTER@SCOPE")]
     FreezeKey,
+    #[error("its key is not a digest")]
+    Digest,
 }
 
 /// Shows the server's message without its detail, which may quote a row.

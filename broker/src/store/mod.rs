@@ -6,8 +6,10 @@ pub(crate) mod bundles;
 mod cipher;
 mod database;
 mod error;
+mod facts;
 mod postgres;
 mod rows;
+mod sealed_bundle;
 mod sqlite;
 #[cfg(test)]
 mod tests;
@@ -16,31 +18,24 @@ mod trimming;
 use std::{iter, sync::Arc};
 
 pub(crate) use cipher::{Cipher, KeyError};
-use database::{Batch, Entry, LoggedCommit, SnapshotScope, Visitor};
-pub(crate) use database::{Database, EventQuery, LockMode};
+use database::{Batch, Entry, SnapshotScope, Visitor};
+pub(crate) use database::{Database, EventQuery, LockMode, LoggedCommit, News};
 use error::Corruption;
 pub(crate) use error::{DatabaseError, StoreError};
 pub(crate) use postgres::{OpenError as PostgresOpenError, Postgres};
+use sealed_bundle::StoredBundle;
 pub(crate) use sqlite::Sqlite;
 use towline_common::model::bundle::{Digest, PackedBundle};
 use towline_proto::v1::WorkSpec;
 
 use crate::fleet::{
-    Changes, Commit, Fleet,
+    Changes, Commit, Fleet, RecordKey,
     model::{event::Event, replay::load_fleet},
 };
 
 /// A restore writes at most this many entries at once, and stops adding to a batch at this size.
 const IMPORT_BATCH_ENTRIES: usize = 1000;
 const IMPORT_BATCH_BYTES: usize = 4 << 20;
-
-/// What other brokers have committed.
-pub(crate) enum Missed {
-    /// In order, the first starting exactly at the sequence that was asked for.
-    Commits(Vec<Commit>),
-    /// The store's log does not go on from there: it was trimmed, or the store was rewound.
-    Unknown,
-}
 
 /// A database, and the key to what is encrypted in it. Every call blocks.
 pub(crate) struct Store {
@@ -62,32 +57,23 @@ impl Store {
         self.database.is_shared()
     }
 
-    /// `callback` is called, from any thread, when another broker may have committed. It must not
+    /// `callback` is called, from any thread, when another broker may have written. It must not
     /// block.
-    pub(crate) fn on_foreign_commit(&self, callback: impl Fn() + Send + Sync + 'static) {
-        self.database.on_foreign_commit(Arc::new(callback));
+    pub(crate) fn listen(&self, callback: impl Fn(News) + Send + Sync + 'static) {
+        self.database.listen(Arc::new(callback));
     }
 
-    /// After an error the lock is not held.
+    /// In order, the first starting exactly at `sequence`. None if the store's log does not go on
+    /// from there: it was trimmed, or the store was rewound. After an error the lock is not held.
     pub(crate) fn commits_since(
         &self,
         sequence: u64,
         lock_mode: LockMode,
-    ) -> Result<Missed, StoreError> {
-        let Some(logged) = self.database.commits_since(sequence, lock_mode)? else {
-            return Ok(Missed::Unknown);
-        };
-        let commits: Result<_, _> = logged
-            .into_iter()
-            .map(|commit| self.decode_commit(commit))
-            .collect();
-        if commits.is_err() && lock_mode == LockMode::Lock {
-            self.release();
-        }
-        commits.map(Missed::Commits)
+    ) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
+        self.database.commits_since(sequence, lock_mode)
     }
 
-    fn decode_commit(&self, logged: LoggedCommit) -> Result<Commit, StoreError> {
+    pub(crate) fn decode_commit(&self, logged: LoggedCommit) -> Result<Commit, StoreError> {
         let mut records = Vec::with_capacity(logged.rows.len());
         for row in logged.rows {
             let (_, record) = rows::decode(row, &self.cipher)?;
@@ -120,11 +106,11 @@ impl Store {
                 match entry {
                     Entry::Head(head) => sequence = head,
                     Entry::Record(row) => records.push(rows::decode(row, &self.cipher)?),
-                    Entry::Bundle(..) | Entry::Event(_) => {}
+                    Entry::Bundle(..) | Entry::Event(_) | Entry::Facts(_) => {}
                 }
                 Ok(())
             })?;
-        records.sort_by_key(|(kind, _)| *kind);
+        records.sort_by_cached_key(|(kind, _)| *kind);
         match (sequence, records.first()) {
             (0, None) | (1.., Some((rows::Kind::Authority, _))) => {}
             (0, Some(_)) => return Err(Corruption::NoSequence.into()),
@@ -169,20 +155,17 @@ impl Store {
         let encode = |key| rows::encode(after, key, &self.cipher);
         let rows: Result<_, _> = changes.records.iter().map(encode).collect();
         let rows = rows.inspect_err(|_| self.release())?;
-        let mut bundles = Vec::new();
-        for (digest, bundle) in &changes.bundles {
-            if before.uses_bundle(digest) != after.uses_bundle(digest) {
-                let sealed = bundle
-                    .as_ref()
-                    .map(|bundle| rows::seal_bundle(digest, bundle, &self.cipher));
-                bundles.push((*digest, sealed));
-            }
-        }
+        let deleted_cluster = |record: &RecordKey| match record {
+            RecordKey::Cluster(key) if !after.clusters.contains_key(key) => Some(key.clone()),
+            _ => None,
+        };
         self.database.commit(&Batch {
             from: before.sequence,
             to: after.sequence,
             rows,
-            bundles,
+            bundles: self.changed_bundles(before, after, changes),
+            deleted_clusters: changes.records.iter().filter_map(deleted_cluster).collect(),
+            facts: Vec::new(),
             events: changes.events.clone(),
             deleted_workspaces: changes
                 .deleted_workspaces
@@ -192,17 +175,52 @@ impl Store {
         })
     }
 
-    pub(crate) fn bundle(&self, digest: Digest) -> Result<Option<PackedBundle>, StoreError> {
-        let Some(sealed) = self.database.bundle(&digest)? else {
-            return Ok(None);
-        };
-        rows::open_bundle(digest, sealed, &self.cipher).map(Some)
+    /// Sealed, or None for one that is to be deleted.
+    fn changed_bundles(
+        &self,
+        before: &Fleet,
+        after: &Fleet,
+        changes: &Changes,
+    ) -> Vec<(Digest, Option<Vec<u8>>)> {
+        let mut changed = Vec::new();
+        for (digest, bundle) in &changes.bundles {
+            // One that went out of use and came back within a group may have another base, or none.
+            let base = after.bundle_bases.get(digest);
+            let is_as_stored = before.uses_bundle(digest) == after.uses_bundle(digest)
+                && before.bundle_bases.get(digest) == base;
+            if is_as_stored {
+                continue;
+            }
+            let delta = changes.deltas.get(digest);
+            let delta = delta.filter(|delta| Some(&delta.base) == base);
+            let sealed = bundle.as_ref().map(|bundle| match delta {
+                Some(delta) => sealed_bundle::seal_delta(digest, delta, &self.cipher),
+                None => sealed_bundle::seal_whole(bundle, &self.cipher),
+            });
+            changed.push((*digest, sealed));
+        }
+        changed
+    }
+
+    fn stored_bundle(&self, digest: Digest) -> Result<Option<StoredBundle>, StoreError> {
+        let sealed = self.database.bundle(&digest)?;
+        let opened = sealed.map(|sealed| sealed_bundle::open(digest, sealed, &self.cipher));
+        opened.transpose()
+    }
+
+    /// For a bundle that is never stored as a delta, such as a revision's.
+    pub(crate) fn whole_bundle(&self, digest: Digest) -> Result<Option<PackedBundle>, StoreError> {
+        match self.stored_bundle(digest)? {
+            Some(StoredBundle::Whole(bundle)) => Ok(Some(bundle)),
+            Some(StoredBundle::Delta(_)) => Err(Corruption::Bundle(digest).into()),
+            None => Ok(None),
+        }
     }
 
     /// The spec that a bundle holds. None if it is missing or damaged, which those who ask for it
     /// are told.
     pub(crate) fn content(&self, digest: Digest) -> Result<Option<WorkSpec>, StoreError> {
-        match self.bundle(digest) {
+        match self.whole_bundle(digest) {
             Ok(Some(packed)) => Ok(packed.unpack().ok().and_then(|bundle| bundle.spec)),
             Ok(None) | Err(StoreError::Corrupt(_)) => Ok(None),
             Err(error) => Err(error),
@@ -230,6 +248,7 @@ fn next_import_batch(
             Entry::Record(row) => batch.rows.push(row),
             Entry::Bundle(digest, data) => batch.bundles.push((digest, Some(data))),
             Entry::Event(event) => batch.events.push(event),
+            Entry::Facts(row) => batch.facts.push(row),
         }
         if !batch.bundles.is_empty() && batch.size() >= IMPORT_BATCH_BYTES {
             break;

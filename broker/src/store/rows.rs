@@ -1,15 +1,8 @@
-//! Turns records and bundles into what a database keeps, and back. A row has a kind, a workspace,
-//! a key and JSON.
+//! Turns records into what a database keeps, and back. A row has a kind, a workspace, a key and
+//! JSON.
 
-use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
-use towline_common::{
-    model::{
-        bundle::{Digest, PackedBundle},
-        names::Name,
-    },
-    string_enum,
-};
+use towline_common::{model::names::Name, string_enum};
 
 use super::{
     cipher::Cipher,
@@ -35,6 +28,8 @@ string_enum! {
         Freeze = "freeze",
         Token = "token",
         Revocation = "revocation",
+        BundleBase = "bundle_base",
+        Platform = "platform",
         Cluster = "cluster",
         Secrets = "vault",
         Work = "work",
@@ -98,6 +93,14 @@ pub(super) fn encode(fleet: &Fleet, key: &RecordKey, cipher: &Cipher) -> Result<
         RecordKey::Token(id) => new_row(Kind::Token, "", id, fleet.tokens.get(id), cipher),
         RecordKey::Revocation(id) => {
             new_row(Kind::Revocation, "", id, fleet.revocations.get(id), cipher)
+        }
+        RecordKey::BundleBase(digest) => {
+            let record = fleet.bundle_bases.get(digest);
+            new_row(Kind::BundleBase, "", *digest, record, cipher)
+        }
+        RecordKey::Platform(digest) => {
+            let record = fleet.platforms.get(digest);
+            new_row(Kind::Platform, "", *digest, record, cipher)
         }
         RecordKey::Workspace(name) => new_row(
             Kind::Workspace,
@@ -173,12 +176,15 @@ fn parse_value<T: DeserializeOwned>(row: &Row) -> Result<T, RecordError> {
 
 fn parse_record(kind: Kind, row: &Row) -> Result<Record, RecordError> {
     let key = |name| Name::label(&row.workspace).map(|workspace| Key { workspace, name });
+    let digest = || row.key.parse().map_err(|_| RecordError::Digest);
     Ok(match kind {
         Kind::Authority => Record::Authority(parse_value(row)?),
         Kind::RestoreHistory => Record::RestoreHistory(parse_value(row)?),
         Kind::Broker => Record::Broker(row.key.clone(), parse_value(row)?),
         Kind::Token => Record::Token(row.key.clone(), parse_value(row)?),
         Kind::Revocation => Record::Revocation(row.key.clone(), parse_value(row)?),
+        Kind::BundleBase => Record::BundleBase(digest()?, parse_value(row)?),
+        Kind::Platform => Record::Platform(digest()?, parse_value(row)?),
         Kind::Workspace => Record::Workspace(Name::label(&row.workspace)?, parse_value(row)?),
         Kind::WorkspaceSecrets => {
             Record::WorkspaceSecrets(Name::label(&row.workspace)?, parse_value(row)?)
@@ -201,23 +207,5 @@ fn parse_record(kind: Kind, row: &Row) -> Result<Record, RecordError> {
             };
             Record::Assignment(key, parse_value(row)?)
         }
-    })
-}
-
-pub(super) fn seal_bundle(digest: &Digest, bundle: &PackedBundle, cipher: &Cipher) -> Vec<u8> {
-    cipher.seal(&digest.0, &bundle.bytes)
-}
-
-pub(super) fn open_bundle(
-    digest: Digest,
-    sealed: Vec<u8>,
-    cipher: &Cipher,
-) -> Result<PackedBundle, StoreError> {
-    let bytes = cipher
-        .open(&digest.0, sealed)
-        .ok_or(Corruption::Bundle(digest))?;
-    Ok(PackedBundle {
-        digest,
-        bytes: Bytes::from(bytes),
     })
 }

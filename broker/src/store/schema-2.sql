@@ -1,1 +1,9 @@
--- Format 2 changes no table. Its records have fields that a broker of format 1 would drop, so that must not open it.
+-- The facts that no decision reads, in protobuf. They are written apart from commits.
+CREATE TABLE facts (
+    workspace TEXT NOT NULL,
+    cluster TEXT NOT NULL,
+    -- The session that reported them. An earlier one cannot replace them.
+    session INTEGER NOT NULL,
+    value BLOB NOT NULL,
+    PRIMARY KEY (workspace, cluster)
+) STRICT;

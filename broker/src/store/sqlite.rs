@@ -14,13 +14,16 @@ use towline_common::model::{bundle::Digest, clock::Time, text::clip};
 
 use super::{
     database::{
-        Batch, Database, EVENT_COLUMNS, Entry, EventQuery, Row, SnapshotScope, Visitor,
-        parse_digest, signed,
+        Batch, Database, EVENT_COLUMNS, Entry, EventQuery, FACTS_COLUMNS, FactsRow, Row,
+        SnapshotScope, Visitor, parse_digest, signed,
     },
     error::{Corruption, DatabaseError, StoreError},
     trimming::{Trim, TrimSchedule, event_class},
 };
-use crate::fleet::model::event::{Event, EventType};
+use crate::fleet::{
+    model::event::{Event, EventType},
+    records::Key,
+};
 
 /// `PRAGMA user_version` counts how many of these have run. A released one never changes.
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
@@ -155,6 +158,23 @@ fn write(transaction: &Transaction<'_>, batch: &Batch) -> Result<(), StoreError>
     write_rows(transaction, &batch.rows)?;
     write_bundles(transaction, batch)?;
     write_events(transaction, batch)?;
+    write_facts(transaction, &batch.facts)?;
+    let delete = "DELETE FROM facts WHERE workspace = ? AND cluster = ?";
+    for key in &batch.deleted_clusters {
+        execute(transaction, delete, params![&*key.workspace, &*key.name])?;
+    }
+    Ok(())
+}
+
+fn write_facts(transaction: &Transaction<'_>, rows: &[FactsRow]) -> rusqlite::Result<()> {
+    const PUT: &str = "INSERT INTO facts SELECT ?1, ?2, ?3, ?4
+        WHERE EXISTS (SELECT 1 FROM records WHERE kind = 'cluster' AND workspace = ?1 AND key = ?2)
+        ON CONFLICT DO UPDATE SET session = excluded.session, value = excluded.value
+        WHERE session <= excluded.session";
+    for row in rows {
+        let values = params![row.workspace, row.cluster, signed(row.session), row.value];
+        execute(transaction, PUT, values)?;
+    }
     Ok(())
 }
 
@@ -272,6 +292,20 @@ fn event_entry(row: &rusqlite::Row<'_>) -> Result<Entry, StoreError> {
     Ok(Entry::Event(event(row)?))
 }
 
+fn facts_entry(row: &rusqlite::Row<'_>) -> Result<Entry, StoreError> {
+    Ok(Entry::Facts(facts_row(row)?))
+}
+
+/// From [`FACTS_COLUMNS`].
+fn facts_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<FactsRow> {
+    Ok(FactsRow {
+        workspace: row.get(0)?,
+        cluster: row.get(1)?,
+        session: row.get::<_, i64>(2)? as u64,
+        value: row.get(3)?,
+    })
+}
+
 /// From [`EVENT_COLUMNS`].
 fn event(row: &rusqlite::Row<'_>) -> rusqlite::Result<Event> {
     Ok(Event {
@@ -303,6 +337,8 @@ impl Database for Sqlite {
             scan(&transaction, bundles, bundle_entry, visit)?;
             let events = format!("SELECT {EVENT_COLUMNS} FROM events");
             scan(&transaction, &events, event_entry, visit)?;
+            let facts = format!("SELECT {FACTS_COLUMNS} FROM facts");
+            scan(&transaction, &facts, facts_entry, visit)?;
         }
         Ok(())
     }
@@ -331,6 +367,24 @@ impl Database for Sqlite {
         let reader = self.reader.lock();
         let mut select = reader.prepare_cached("SELECT data FROM bundles WHERE digest = ?")?;
         Ok(select.query_row([digest.0], |row| row.get(0)).optional()?)
+    }
+
+    fn write_facts(&self, rows: &[FactsRow]) -> Result<(), StoreError> {
+        self.transact(|transaction, _| Ok(write_facts(transaction, rows)?))
+    }
+
+    fn facts(&self, clusters: &[Key]) -> Result<Vec<FactsRow>, StoreError> {
+        let mut reader = self.reader.lock();
+        let transaction = reader.transaction()?;
+        let mut select = transaction.prepare_cached(&format!(
+            "SELECT {FACTS_COLUMNS} FROM facts WHERE workspace = ? AND cluster = ?"
+        ))?;
+        let mut rows = Vec::new();
+        for key in clusters {
+            let found = select.query_row([&*key.workspace, &*key.name], facts_row);
+            rows.extend(found.optional()?);
+        }
+        Ok(rows)
     }
 
     fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {

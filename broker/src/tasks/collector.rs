@@ -32,14 +32,23 @@ fn by_state<S: Copy + PartialEq + fmt::Display>(
     all: &[S],
     found: Vec<S>,
 ) -> fmt::Result {
+    let count = |state| found.iter().filter(|found| **found == state).count() as i64;
+    counted_by_state(encoder, what, all, count)
+}
+
+fn counted_by_state<S: Copy + fmt::Display>(
+    encoder: &mut DescriptorEncoder<'_>,
+    what: &str,
+    all: &[S],
+    count: impl Fn(S) -> i64,
+) -> fmt::Result {
     let name = format!("towline_{}", what.to_lowercase());
     let help = format!("{what} by state.");
     let mut family = encoder.encode_descriptor(&name, &help, None, MetricType::Gauge)?;
     for state in all {
-        let number = found.iter().filter(|found| *found == state).count() as i64;
         family
             .encode_family(&[("state", state.to_string())])?
-            .encode_gauge(&number)?;
+            .encode_gauge(&count(*state))?;
     }
     Ok(())
 }
@@ -112,14 +121,13 @@ fn encode_works(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Resu
 }
 
 fn encode_assignments(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet) -> fmt::Result {
-    let assignments = fleet.assignments.iter();
-    let states = assignments.map(|(key, assignment)| fleet.assignment_state(key, assignment));
-    by_state(
-        encoder,
-        "Assignments",
-        AssignmentState::ALL,
-        states.collect(),
-    )
+    let by_work: Vec<_> = fleet
+        .works
+        .keys()
+        .map(|it| fleet.state_counts(it))
+        .collect();
+    let count = |state| by_work.iter().map(|it| i64::from(it.of(state))).sum();
+    counted_by_state(encoder, "Assignments", AssignmentState::ALL, count)
 }
 
 fn encode_holds(encoder: &mut DescriptorEncoder<'_>, fleet: &Fleet, now: Time) -> fmt::Result {

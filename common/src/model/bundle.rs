@@ -89,11 +89,23 @@ impl PackedBundle {
 
     /// Decompresses the bundle, and checks it against its digest.
     pub fn unpack(&self) -> Result<Bundle, BundleError> {
+        Ok(Bundle::decode(&self.encoding()?[..])?)
+    }
+
+    /// The size of its encoding, as its header gives it, or else the most that it can be.
+    pub fn opened_bytes(&self) -> usize {
+        let stated = zstd::zstd_safe::get_frame_content_size(&self.bytes);
+        let stated = stated.ok().flatten().unwrap_or(u64::MAX);
+        stated.min(MAX_BUNDLE_BYTES as u64) as usize
+    }
+
+    /// Like [`Self::unpack`], without decoding.
+    pub fn encoding(&self) -> Result<Vec<u8>, BundleError> {
         let encoded = decompress(&self.bytes, MAX_BUNDLE_BYTES)?;
         if Digest::of(&encoded) != self.digest {
             return Err(BundleError::Mismatch);
         }
-        Ok(Bundle::decode(&encoded[..])?)
+        Ok(encoded)
     }
 }
 

@@ -7,6 +7,7 @@ pub mod address;
 pub mod bundle;
 pub mod clock;
 pub mod crypto;
+pub mod delta;
 pub mod encoding;
 pub mod evaluator;
 pub mod exports;

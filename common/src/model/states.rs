@@ -50,6 +50,7 @@ string_enum! {
         Hold = "hold.v1",
         Check = "check.v1",
         Images = "images.v1",
+        Delta = "delta.v1",
         Status = "status.v1",
         Query = "errand.v1",
         Tunnel = "tunnel.v1",

@@ -245,6 +245,7 @@ impl SimulatedMember {
             hello: Some(hello),
             held: held.collect(),
             held_complete: true,
+            wanted: Vec::new(),
             freezes: Vec::new(),
         }
     }

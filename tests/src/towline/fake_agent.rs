@@ -145,6 +145,7 @@ impl FakeAgent {
             hello: Some(hello),
             held,
             held_complete: true,
+            wanted: Vec::new(),
             freezes: Vec::new(),
         })?;
         let mut directives = self.client.agents().sync_work(outbound).await?.into_inner();

@@ -18,6 +18,7 @@ mod delivery;
 mod deploying;
 mod false_green;
 mod fleet_size;
+mod growth;
 mod grpcurl;
 mod holds;
 mod input;

@@ -272,10 +272,7 @@ impl ObjectClient<'_> {
         self.writer(target)
             .check_field_conflicts(&body, &object, None)
             .await?;
-        let former = context
-            .former
-            .as_deref()
-            .and_then(|former| serde_json::from_str(former).ok());
+        let former = context.former.as_ref().map(|former| former.value());
         match self
             .writer(target)
             .update(&body, &object, former.as_ref())

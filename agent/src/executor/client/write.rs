@@ -135,11 +135,11 @@ impl Writer<'_> {
         Ok(StoredObject { live, ..made })
     }
 
-    async fn create_whole(&self, body: Value) -> Result<StoredObject, ApiError> {
-        let mut guarded = body.clone();
-        guarded["metadata"]["resourceVersion"] = NO_OBJECTS_VERSION.into();
-        match self.send(Call::apply(&self.path(), &guarded)).await {
+    async fn create_whole(&self, mut body: Value) -> Result<StoredObject, ApiError> {
+        body["metadata"]["resourceVersion"] = NO_OBJECTS_VERSION.into();
+        match self.send(Call::apply(&self.path(), &body)).await {
             Err(error) if is_inexpressible(&error) => {
+                let body = without_preconditions(&body);
                 let made = self.send(self.post(&body)).await?;
                 Ok(self.record_fields(&body, made, None).await)
             }

@@ -32,6 +32,7 @@ use crate::{
             plan::{ApplyPlan, Collection, Role, Target},
             state::{desired::Desired, work::WorkState},
         },
+        registry::TransferWait,
         watches::Watch,
     },
     work::WorkKey,
@@ -188,10 +189,10 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         }
         if namespaces::needs_labels(target, live, key) {
             let registry = registry.lock();
-            let shared = SharedNamespace {
-                others: registry.other_manifests(key, &target.id),
-                may_change: !registry.incoming.is_empty(),
-            };
+            let others = registry.other_manifests(key, &target.id);
+            let is_changing = |work| registry.incoming.contains_key(work);
+            let may_change = is_changing(key) || others.iter().any(|(other, _)| is_changing(other));
+            let shared = SharedNamespace { others, may_change };
             snapshot.mislabelled.insert(index, shared);
         }
     }
@@ -253,7 +254,7 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         )
     }
 
-    pub(super) fn preconditions(&self, version_to_save: u64) -> Preconditions {
+    pub(super) fn preconditions(&mut self, version_to_save: u64) -> Preconditions {
         if self.state.progress.prune_candidates.is_empty() {
             return Preconditions::default();
         }
@@ -262,9 +263,15 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         let Some(entry) = registry.works.get(key) else {
             return Preconditions::default();
         };
+        let leaving = self.state.progress.prune_candidates.keys();
+        let is_batch_received = match registry.transfer_wait(key, entry, leaving.map(|id| &**id)) {
+            TransferWait::None => true,
+            TransferWait::AtMostUntil(end) => self.pass.is_due(end),
+            TransferWait::UntilReceived => false,
+        };
         let mut preconditions = Preconditions {
             has_synced: registry.batches > 0,
-            is_batch_received: !registry.is_receiving_batch_of(key, entry),
+            is_batch_received,
             is_saved: entry.saved >= version_to_save,
             leaving_dependent: None,
         };

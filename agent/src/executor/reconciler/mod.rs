@@ -51,6 +51,8 @@ use crate::work::WorkKey;
 /// A pass reads every object, so a large Work, or one whose objects change all the time, rests for
 /// this many times as long as its last pass took.
 const REST_FACTOR: u32 = 8;
+/// While its requests are under way, a pass can do little but tell how far they have got.
+const BUSY_REST_FACTOR: u32 = 4 * REST_FACTOR;
 /// Timers count in milliseconds, which is longer than a small Work's whole pass.
 const MIN_REST_DELAY: Duration = Duration::from_millis(2);
 
@@ -170,8 +172,10 @@ impl Reconciler {
             else {
                 return;
             };
-            let rest = began.elapsed() * REST_FACTOR;
+            let took = began.elapsed();
+            let rest = took * REST_FACTOR;
             let rested = Instant::now() + rest;
+            let rested_while_busy = Instant::now() + took * BUSY_REST_FACTOR;
             let mut next_pass = requeue_at;
             loop {
                 self.send_queued();
@@ -189,9 +193,13 @@ impl Reconciler {
                     _ = registry_changed.changed(), if waits_on_registry => {}
                 }
                 let soon = if self.requests.has_first_attempts() {
-                    rested.max(began + TRANSIENT_REPORT_DELAY)
+                    rested_while_busy.max(began + TRANSIENT_REPORT_DELAY)
                 } else if rest < MIN_REST_DELAY {
                     break;
+                } else if self.requests.has_first_attempts_in_flight() {
+                    // The pass after the last answer is the one that counts, and must not have to
+                    // wait for the rest after this one.
+                    rested.max(Instant::now()) + rest
                 } else {
                     rested
                 };

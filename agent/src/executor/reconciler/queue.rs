@@ -56,6 +56,13 @@ impl Request {
             Self::Remove(removal) => &removal.id,
         }
     }
+
+    pub(super) fn manifest_bytes(&self) -> usize {
+        match self {
+            Self::Apply(request) if request.action.writes() => request.target().text().plain_len(),
+            Self::Apply(_) | Self::Remove(_) => 0,
+        }
+    }
 }
 
 /// A prune request, with all that its task needs.
@@ -155,6 +162,10 @@ impl RequestQueue {
 
     pub(super) fn has_first_attempts(&self) -> bool {
         !self.first_attempts.waiting.is_empty()
+    }
+
+    pub(super) fn has_first_attempts_in_flight(&self) -> bool {
+        self.first_attempts.in_flight > 0
     }
 
     pub(super) fn has_queued(&self) -> bool {

@@ -56,9 +56,13 @@ impl Reconciler {
                 member: executor.context.secrets.member.impersonating(account),
                 destination: queued.destination,
             };
+            let manifest_bytes = queued.request.manifest_bytes();
             let sending = async move {
                 let send = || task.send(queued.request);
-                let response = task.executor.limiter.run(in_flight.attempt, send).await;
+                let limiter = &task.executor.limiter;
+                let response = limiter
+                    .run_with_manifest(in_flight.attempt, manifest_bytes, send)
+                    .await;
                 if response.is_refusal() {
                     trace_context::mark_failed(&Span::current());
                 }

@@ -12,7 +12,10 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -38,6 +41,8 @@ fn shard_name(shard: u8) -> String {
 pub(super) struct UnsavedShards {
     shards: Mutex<BTreeSet<u8>>,
     marked: Notify,
+    /// Changes to Works since the saver last looked, which tell it of a burst.
+    changes: AtomicUsize,
     /// A deletion or a freeze waits for the save, so the pause between saves is cut short.
     pub(super) awaited: Notify,
 }
@@ -45,6 +50,7 @@ pub(super) struct UnsavedShards {
 impl UnsavedShards {
     pub(super) fn mark(&self, key: &WorkKey) {
         self.shards.lock().insert(shard_of(key));
+        self.changes.fetch_add(1, Ordering::Relaxed);
         self.marked.notify_one();
     }
 

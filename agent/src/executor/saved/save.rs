@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -11,7 +11,7 @@ use prost::Message;
 use towline_common::model::bundle::{Digest, compress};
 
 use super::{
-    FREEZES_SHARD, KEY, SHARDS,
+    FREEZES_SHARD, KEY, SHARDS, UnsavedShards,
     format::{Blob, FORMAT, SavedBundle, SavedWork, Shard, ShardHeader},
     freezes::SavedFreezes,
     shard_name, shard_of,
@@ -36,6 +36,11 @@ const INLINE_BUNDLE_BYTES: usize = 32 << 10;
 /// Most Works are applied within this, and are then saved once instead of twice.
 const SAVE_DELAY: Duration = Duration::from_millis(50);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// So many changes in one interval dirty every shard. Writing them all costs the API server as much
+/// as some hundreds of applies, so the next save waits for the burst to end.
+const BURST_CHANGES: usize = 100;
+/// The longest pause between two saves, in intervals.
+const MAX_BURST_INTERVALS: u32 = 5;
 const SAVE_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// Writes the shards, and knows which parts they need.
@@ -67,7 +72,7 @@ pub(crate) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::
                 tokio::select! {
                     biased;
                     () = unsaved.awaited.notified() => {}
-                    () = tokio::time::sleep(SAVE_INTERVAL) => {}
+                    () = pause(unsaved) => {}
                 }
             }
             Err(error) => {
@@ -77,6 +82,16 @@ pub(crate) async fn keep_saved(executor: Arc<Executor>, saver: Arc<tokio::sync::
                 unsaved.marked.notify_one();
                 tokio::time::sleep(SAVE_RETRY_DELAY).await;
             }
+        }
+    }
+}
+
+async fn pause(unsaved: &UnsavedShards) {
+    unsaved.changes.store(0, Ordering::Relaxed);
+    for _ in 0..MAX_BURST_INTERVALS {
+        tokio::time::sleep(SAVE_INTERVAL).await;
+        if unsaved.changes.swap(0, Ordering::Relaxed) < BURST_CHANGES {
+            return;
         }
     }
 }
@@ -208,7 +223,7 @@ impl Saver {
             );
             if !self.parts.contains(&name) {
                 secrets
-                    .put(&name, "part", [(KEY.into(), part.to_vec())].into())
+                    .put_new(&name, "part", [(KEY.into(), part.to_vec())].into())
                     .await?;
                 self.parts.insert(name.clone());
             }

@@ -176,3 +176,26 @@ async fn the_traceparent_of_a_directive_is_not_saved() {
         assert_eq!(directive.traceparent, "");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_puts_the_next_save_off_but_not_for_good() {
+    let agent = TestAgent::start().await;
+    for revision in 1..=1200 {
+        agent.send("web", revision, &[]);
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    let saves = agent.server.times_of(SAVES);
+    assert_eq!(saves.len(), 2);
+    assert_eq!((saves[1] - saves[0]).as_secs(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_part_whose_earlier_write_has_landed_unnoticed_is_written_over() {
+    let agent = TestAgent::start().await;
+    let secrets = &agent.running.executor().context.secrets;
+    let data = |byte| [(KEY.to_owned(), vec![byte])].into();
+    secrets.put_new("part", "part", data(1)).await.unwrap();
+    assert!(agent.server.times_of(SAVES).is_empty());
+    secrets.put_new("part", "part", data(2)).await.unwrap();
+    assert_eq!(secrets.get("part").await.unwrap(), Some(data(2)));
+}

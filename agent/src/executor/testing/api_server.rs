@@ -176,6 +176,13 @@ impl State {
                 (200, json!({"metadata": metadata, "items": items}))
             }
             ("GET", Some(object)) => (200, object),
+            ("POST", _) if is_collection => {
+                let path = format!("{path}/{}", body["metadata"]["name"].as_str().unwrap());
+                if self.objects.contains_key(&path) {
+                    return failure(409, &path);
+                }
+                (201, self.commit("ADDED", &path, body))
+            }
             ("DELETE", Some(object)) => (200, self.commit("DELETED", path, object)),
             ("PATCH", Some(_)) if body["metadata"]["resourceVersion"] == "1" => failure(409, path),
             // Only an apply says whether it is forced.

@@ -32,7 +32,7 @@ struct Flags {
     load: LoadOptions,
 }
 
-fn default_load() -> LoadOptions {
+pub(super) fn default_load() -> LoadOptions {
     Flags::parse_from(["agent"]).load
 }
 
@@ -146,6 +146,10 @@ impl TestAgent {
         let executor = self.running.executor();
         executor.announce(vec![directive], BatchKind::Later);
         self.send_bundle(&name, packed);
+    }
+
+    pub(super) fn announce(&self, batch: impl Into<Vec<Directive>>, kind: BatchKind) {
+        self.running.executor().announce(batch.into(), kind);
     }
 
     pub(super) fn send_bundle(&self, work: &str, packed: PackedBundle) {

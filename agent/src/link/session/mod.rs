@@ -20,7 +20,7 @@ use towline_common::{
 };
 use towline_proto::v1::{
     Directive, Hello, ReportStatusRequest, ReportStatusResponse, Summons, SyncWorkRequest,
-    SyncWorkResponse, WorkReport, agent_service_client::AgentServiceClient,
+    SyncWorkResponse, WantedBundle, WorkReport, agent_service_client::AgentServiceClient,
 };
 
 use super::{
@@ -34,18 +34,19 @@ use crate::{
     work::BatchKind,
 };
 
-const HELD_PER_MESSAGE: usize = 200;
+const WORKS_PER_MESSAGE: usize = 200;
 /// A tombstone for the largest Work names 10,000 places and as many objects.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 /// What the agent offers its broker, by the controller that must be running for it.
-const CAPABILITIES: [(Controller, Capability); 10] = [
+const CAPABILITIES: [(Controller, Capability); 11] = [
     (Controller::Execution, Capability::Work),
     (Controller::Execution, Capability::SafeChange),
     (Controller::Execution, Capability::Chart),
     (Controller::Execution, Capability::Query),
     (Controller::Execution, Capability::Hold),
     (Controller::Execution, Capability::Images),
+    (Controller::Execution, Capability::Delta),
     (Controller::WorkStatus, Capability::Status),
     (Controller::WorkStatus, Capability::Check),
     (Controller::ServiceExport, Capability::Services),
@@ -79,10 +80,17 @@ impl BrokerClient<'_> {
     ) -> Result<Infallible, LinkError> {
         let mut client = AgentServiceClient::new(connection.channel.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        self.reports.forget_wanted();
+        // A channel has room for many items whatever its bound, so they are kept small.
+        let (wanted, to_ask_for) = mpsc::channel(1);
+        let later = ReceiverStream::new(to_ask_for).map(|wanted| SyncWorkRequest {
+            wanted,
+            ..Default::default()
+        });
         // The stream stays open after the hello: its end is the end of the session.
-        let hello = tokio_stream::iter(self.hello(handler)).chain(tokio_stream::pending());
+        let requests = tokio_stream::iter(self.hello(handler)).chain(later);
         let (inbound, welcome) = with_timeout(async {
-            let mut inbound = client.sync_work(hello).await?.into_inner();
+            let mut inbound = client.sync_work(requests).await?.into_inner();
             let first = inbound.message().await?.unwrap_or_default();
             Ok((inbound, first.welcome))
         })
@@ -104,6 +112,7 @@ impl BrokerClient<'_> {
             never = handler.sync_services(connection.channel.clone(), number) => match never {},
             ended = session.receive(inbound, answer) => ended,
             ended = report => ended,
+            never = session.ask_for_bundles(wanted) => match never {},
             () = session.wait_for_silence() => Err(LinkError::Silence),
         }
     }
@@ -125,7 +134,7 @@ impl BrokerClient<'_> {
             freezes: handler.obeyed(),
             ..Default::default()
         }];
-        for held in handler.held().chunks(HELD_PER_MESSAGE) {
+        for held in handler.held().chunks(WORKS_PER_MESSAGE) {
             messages.push(SyncWorkRequest {
                 held: held.to_vec(),
                 ..Default::default()
@@ -190,6 +199,19 @@ impl<'a> Session<'a> {
             self.handler.removals_recorded(&removals);
             if acknowledges {
                 self.acknowledged.notify_one();
+            }
+        }
+    }
+
+    /// Passes on the handler's requests for whole bundles.
+    async fn ask_for_bundles(&self, sender: mpsc::Sender<Vec<WantedBundle>>) -> Infallible {
+        loop {
+            let wanted = self.reports.take_wanted(WORKS_PER_MESSAGE);
+            if wanted.is_empty() {
+                self.reports.wanted_changed.notified().await;
+            } else {
+                // If this fails, the other half of the stream says why.
+                drop(sender.send(wanted).await);
             }
         }
     }

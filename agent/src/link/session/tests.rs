@@ -237,3 +237,29 @@ async fn freezes_that_come_with_directives_or_amid_them_go_with_that_batch() {
     let waiting = "0 freezes with the batch";
     assert_eq!(broker.handled().await, [waiting, waiting, "first a,b"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_the_latest_bundle_that_a_work_wants_is_asked_for_and_none_of_an_earlier_session() {
+    let reports = Reports::default();
+    let handler = Recorder::default();
+    let bundle = |name: &str, digest: &str| WantedBundle {
+        workspace: "web".into(),
+        name: name.into(),
+        digest: digest.into(),
+    };
+    reports.want_bundle(bundle("earlier", "1"));
+    reports.forget_wanted();
+    let session = Session::new(SESSION, &handler, &reports);
+    let (sender, mut asked) = mpsc::channel(1);
+    let broker = async {
+        reports.want_bundle(bundle("a", "1"));
+        reports.want_bundle(bundle("a", "2"));
+        assert_eq!(asked.recv().await.unwrap(), [bundle("a", "2")]);
+        reports.want_bundle(bundle("b", "1"));
+        assert_eq!(asked.recv().await.unwrap(), [bundle("b", "1")]);
+    };
+    tokio::select! {
+        never = session.ask_for_bundles(sender) => match never {},
+        () = broker => {}
+    }
+}

@@ -25,6 +25,10 @@ pub(crate) enum EndReason {
 pub(crate) enum SessionError {
     #[error("cluster {cluster:?} is over the limit of {per_second} new sessions a second")]
     RateLimited { cluster: Name, per_second: f64 },
+    #[error(
+        "the broker has {0} sessions, as many as its limit on open files allows; raise that limit, or add a broker"
+    )]
+    Full(usize),
     #[error("this cluster has no open session with that number")]
     NotOpen,
     #[error("this session is over the limit of one ReportStatus stream")]

@@ -1,6 +1,10 @@
-//! Opening a session writes to the store, so one cluster may do it only so often.
+//! The limits on new sessions. Opening one writes to the store, so one cluster may do it only so
+//! often. Each holds a descriptor, so the broker may have only so many.
+
+use std::sync::Arc;
 
 use dashmap::DashMap;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use towline_common::runtime::rate::TokenBucket;
 
 use super::error::SessionError;
@@ -9,14 +13,40 @@ use crate::fleet::records::Key;
 const SESSIONS_PER_SECOND: f64 = 2.0;
 const BURST: f64 = 30.0;
 
-#[derive(Default)]
-pub(crate) struct SessionLimit(DashMap<Key, TokenBucket>);
+/// A twentieth of the descriptors, within these bounds, stays free for users, the store and the
+/// other brokers.
+const MIN_SPARE_DESCRIPTORS: u64 = 64;
+const MAX_SPARE_DESCRIPTORS: u64 = 4096;
+
+pub(crate) struct SessionLimit {
+    rates: DashMap<Key, TokenBucket>,
+    max_sessions: usize,
+    places: Arc<Semaphore>,
+}
 
 impl SessionLimit {
+    /// For a process that may have this many descriptors.
+    pub(crate) fn new(descriptors: u64) -> Self {
+        let spare = (descriptors / 20).clamp(MIN_SPARE_DESCRIPTORS, MAX_SPARE_DESCRIPTORS);
+        let usable = descriptors.saturating_sub(spare).max(descriptors / 2);
+        let max_sessions = usable.min(Semaphore::MAX_PERMITS as u64) as usize;
+        Self {
+            rates: DashMap::new(),
+            max_sessions,
+            places: Arc::new(Semaphore::new(max_sessions)),
+        }
+    }
+
+    /// The session must hold this for as long as it lasts.
+    pub(crate) fn take_place(&self) -> Result<OwnedSemaphorePermit, SessionError> {
+        let place = self.places.clone().try_acquire_owned();
+        place.map_err(|_| SessionError::Full(self.max_sessions))
+    }
+
     /// Counts one new session of `cluster`.
     pub(crate) fn check(&self, cluster: &Key) -> Result<(), SessionError> {
         let new_bucket = || TokenBucket::new(SESSIONS_PER_SECOND, BURST);
-        let mut bucket = self.0.entry(cluster.clone()).or_insert_with(new_bucket);
+        let mut bucket = self.rates.entry(cluster.clone()).or_insert_with(new_bucket);
         if bucket.try_take() {
             return Ok(());
         }
@@ -28,6 +58,6 @@ impl SessionLimit {
 
     /// Forgets clusters that have been quiet.
     pub(crate) fn sweep(&self) {
-        self.0.retain(|_, bucket| !bucket.is_full());
+        self.rates.retain(|_, bucket| !bucket.is_full());
     }
 }

@@ -9,6 +9,7 @@ mod session;
 mod stream_requests;
 #[cfg(test)]
 mod tests;
+mod transfers;
 
 pub(crate) use error::{EndReason, SessionError};
 pub(crate) use limit::SessionLimit;

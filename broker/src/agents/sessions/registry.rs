@@ -6,12 +6,13 @@ use std::{
 };
 
 use dashmap::DashMap;
+use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     error::{EndReason, SessionError},
-    session::Session,
+    session::{PendingDirectives, Session},
 };
 use crate::{
     fleet::{Changes, Fleet, RecordKey, auth::identity::Identity, records::Key},
@@ -22,6 +23,8 @@ use crate::{
 pub(crate) struct Sessions {
     /// By the owner's record of the cluster.
     open: DashMap<Key, Arc<Session>>,
+    /// The last fleet of whose changes every session has heard.
+    announced: RwLock<Arc<Fleet>>,
     /// Sessions that have ended, but that the store could not be told of.
     unrecorded_ends: watch::Sender<BTreeSet<u64>>,
 }
@@ -102,6 +105,12 @@ impl Sessions {
                 session.add_directives(fleet, keys);
             }
         }
+        let earlier = std::mem::replace(&mut *self.announced.write(), fleet.clone());
+        drop(earlier);
+    }
+
+    pub(crate) fn take_directives(&self, session: &Session) -> Option<PendingDirectives> {
+        session.take_directives(|| self.announced.read().clone())
     }
 
     /// Some may have none, which their sessions find out.

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering},
     },
 };
@@ -28,9 +28,19 @@ use crate::{
 /// An agent that reads nothing misses those past this, and their askers time out.
 const MAX_STREAM_REQUESTS: usize = 1024;
 
-/// Which assignments changed, and the state in which they did. It is state, not a queue: it cannot
-/// outgrow the cluster.
+/// Which assignments changed. It is state, not a queue: it cannot outgrow the cluster.
+struct Pending {
+    /// Of the last commit that added to it.
+    sequence: u64,
+    /// That commit's. An agent that reads nothing must not keep a copy of the fleet alive.
+    fleet: Weak<Fleet>,
+    changed: BTreeSet<AssignmentKey>,
+}
+
+/// The changes up to `sequence` that a session has yet to send.
 pub(crate) struct PendingDirectives {
+    pub(super) sequence: u64,
+    /// It may be later, but no other assignment of the cluster has changed in it.
     pub(super) fleet: Arc<Fleet>,
     pub(super) changed: BTreeSet<AssignmentKey>,
 }
@@ -59,7 +69,7 @@ pub(crate) struct Session {
     pub(crate) certificate: Arc<AgentCertificate>,
     /// Notified when there are pending directives or stream requests.
     pub(crate) has_pending: Notify,
-    directives: Mutex<Option<PendingDirectives>>,
+    directives: Mutex<Option<Pending>>,
     stream_requests: Mutex<Vec<Summons>>,
     is_reporting: AtomicBool,
     last_heard: Mutex<LastHeard>,
@@ -95,19 +105,32 @@ impl Session {
     /// Merges a commit's changes with those that have not been taken yet.
     pub(crate) fn add_directives(&self, fleet: &Arc<Fleet>, keys: Vec<AssignmentKey>) {
         let mut pending = self.directives.lock();
-        let pending = pending.get_or_insert_with(|| PendingDirectives {
-            fleet: fleet.clone(),
+        let pending = pending.get_or_insert_with(|| Pending {
+            sequence: 0,
+            fleet: Weak::new(),
             changed: BTreeSet::new(),
         });
-        if fleet.sequence > pending.fleet.sequence {
-            pending.fleet = fleet.clone();
+        if fleet.sequence > pending.sequence {
+            pending.sequence = fleet.sequence;
+            pending.fleet = Arc::downgrade(fleet);
         }
         pending.changed.extend(keys);
         self.has_pending.notify_one();
     }
 
-    pub(crate) fn take_directives(&self) -> Option<PendingDirectives> {
-        self.directives.lock().take()
+    /// `announced` gives the last fleet of whose changes every session has heard. No more can be
+    /// added while it runs.
+    pub(super) fn take_directives(
+        &self,
+        announced: impl FnOnce() -> Arc<Fleet>,
+    ) -> Option<PendingDirectives> {
+        let mut directives = self.directives.lock();
+        let pending = directives.take()?;
+        Some(PendingDirectives {
+            sequence: pending.sequence,
+            fleet: pending.fleet.upgrade().unwrap_or_else(announced),
+            changed: pending.changed,
+        })
     }
 
     /// Asks the agent to open the stream that needs `capability`, and to name `ticket` in it.

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use rcgen::CertificateParams;
 use tokio_util::sync::CancellationToken;
 use towline_common::{
-    model::{clock::Time, states::Capability},
+    model::{bundle::PackedBundle, clock::Time, delta::Delta, states::Capability},
     runtime::net::{new_key, parse_certificates},
 };
 use towline_proto::v1::{SyncWorkResponse, WorkSpec};
@@ -68,10 +68,16 @@ impl Setup {
             bundles, metrics, ..
         } = &self.fixture;
         let mut messages = Vec::new();
-        while outbox.ready().now_or_never().is_some() {
-            messages.push(outbox.next_message(bundles, metrics).await);
+        loop {
+            if outbox.ready().now_or_never().is_some() {
+                messages.push(outbox.next_message(bundles, metrics));
+            } else if outbox.is_loading() {
+                tokio::task::yield_now().await;
+            } else {
+                messages.retain(|message| *message != SyncWorkResponse::default());
+                return messages;
+            }
         }
-        messages
     }
 }
 
@@ -141,8 +147,8 @@ async fn pending_directives_coalesce_to_the_latest() {
         setup.fixture.apply(vec![work]).await;
     }
 
-    outbox.add(&session.take_directives().unwrap());
-    assert!(session.take_directives().is_none());
+    outbox.add(&setup.sessions.take_directives(&session).unwrap());
+    assert!(setup.sessions.take_directives(&session).is_none());
     let messages = setup.drain(&mut outbox).await;
     let [message] = &messages[..] else {
         panic!("{} messages", messages.len())
@@ -165,6 +171,9 @@ async fn bundles_take_turns_so_a_large_one_holds_up_no_other() {
         .fixture
         .apply(vec![large_work("a"), large_work("b"), small])
         .await;
+    for work in setup.fixture.state.fleet().works.values() {
+        setup.fixture.bundles.get(work.latest.digest).await.unwrap();
+    }
 
     let messages = setup.drain(&mut setup.outbox()).await;
     assert_eq!(messages[0].directives.len(), 3);
@@ -180,7 +189,7 @@ async fn bundles_take_turns_so_a_large_one_holds_up_no_other() {
         let stored = setup
             .fixture
             .store
-            .bundle(directive.digest.parse().unwrap());
+            .whole_bundle(directive.digest.parse().unwrap());
         assert!(received == stored.unwrap().unwrap().bytes);
     }
     assert_eq!(chunks.iter().filter(|chunk| chunk.last).count(), 3);
@@ -224,7 +233,7 @@ async fn a_ticket_holds_once_for_its_own_cluster_while_it_is_awaited() {
 
 #[test]
 fn a_cluster_that_opens_sessions_too_fast_is_refused_and_no_other() {
-    let limit = SessionLimit::default();
+    let limit = SessionLimit::new(1024);
     let allowed = (0..1000)
         .take_while(|_| limit.check(&key("busy")).is_ok())
         .count();
@@ -234,4 +243,107 @@ fn a_cluster_that_opens_sessions_too_fast_is_refused_and_no_other() {
     // A sweep does not give it a new burst.
     limit.sweep();
     assert!((0..30).any(|_| limit.check(&key("busy")).is_err()));
+}
+
+/// The large Work, with one more line.
+fn edited_work(name: &str, line: &str) -> (String, WorkSpec) {
+    let (name, mut spec) = large_work(name);
+    spec.manifests[0] = spec.manifests[0].replace(r#""value":""#, &format!(r#""value":"{line}"#));
+    (name, spec)
+}
+
+/// The base and the bytes of the one transfer in `messages`.
+fn transferred(messages: &[SyncWorkResponse]) -> (String, Vec<u8>) {
+    let chunks: Vec<_> = messages.iter().flat_map(|it| &it.chunks).collect();
+    assert!(chunks.iter().all(|chunk| chunk.base == chunks[0].base));
+    assert!(chunks[chunks.len() - 1].last);
+    let data = chunks.iter().flat_map(|chunk| chunk.data.to_vec());
+    (chunks[0].base.clone(), data.collect())
+}
+
+impl Setup {
+    async fn apply_and_queue(
+        &self,
+        session: &Session,
+        outbox: &mut Outbox,
+        line: &str,
+    ) -> PackedBundle {
+        self.fixture.apply(vec![edited_work("web", line)]).await;
+        outbox.add(&self.sessions.take_directives(session).unwrap());
+        let digest = self.fixture.state.fleet().works[&key("web")].latest.digest;
+        self.fixture.bundles.get(digest).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_change_goes_as_a_delta_and_whole_once_if_the_agent_asks() {
+    let setup = Setup::new().await;
+    let session = setup.connect().await;
+    let mut outbox = setup.outbox();
+    let first = setup.apply_and_queue(&session, &mut outbox, "one").await;
+    let sent = transferred(&setup.drain(&mut outbox).await);
+    assert!(sent == (String::new(), first.bytes.to_vec()));
+
+    // The second never arrives, so it is no base.
+    setup.apply_and_queue(&session, &mut outbox, "two").await;
+    let third = setup.apply_and_queue(&session, &mut outbox, "three").await;
+    let (base, bytes) = transferred(&setup.drain(&mut outbox).await);
+    assert_eq!(base, first.digest.to_string());
+    assert!(bytes.len() < 1000, "{}", bytes.len());
+    let delta = Delta {
+        base: first.digest,
+        bytes: bytes.into(),
+    };
+    delta.apply(&first, third.digest).unwrap();
+
+    outbox.send_whole(&key("web"), first.digest);
+    assert!(setup.drain(&mut outbox).await.is_empty());
+    outbox.send_whole(&key("web"), third.digest);
+    let sent = transferred(&setup.drain(&mut outbox).await);
+    assert!(sent == (String::new(), third.bytes.to_vec()));
+    outbox.send_whole(&key("web"), third.digest);
+    assert!(setup.drain(&mut outbox).await.is_empty());
+}
+
+#[tokio::test]
+async fn many_bundles_that_must_be_read_all_arrive() {
+    let setup = Setup::new().await;
+    setup.connect().await;
+    // Some share their content, and so find it read by their turn.
+    let work = |index: u32| {
+        (
+            format!("w{index}"),
+            config_map("c", &(index % 7).to_string()),
+        )
+    };
+    setup.fixture.apply((0..50).map(work).collect()).await;
+    let messages = setup.drain(&mut setup.outbox()).await;
+    let chunks = messages.iter().flat_map(|message| &message.chunks);
+    assert_eq!(chunks.filter(|chunk| chunk.last).count(), 50);
+}
+
+#[tokio::test]
+async fn an_agent_that_reads_nothing_keeps_no_fleet_alive_and_misses_nothing() {
+    let setup = Setup::new().await;
+    let session = setup.connect().await;
+    let mut outbox = setup.outbox();
+    setup.drain(&mut outbox).await;
+    let work = ("web".into(), config_map("web", ""));
+    setup.fixture.apply(vec![work]).await;
+    let then = Arc::downgrade(&setup.fixture.state.fleet());
+    setup.fixture.join("other").await;
+    assert!(then.upgrade().is_none());
+
+    outbox.add(&setup.sessions.take_directives(&session).unwrap());
+    assert_eq!(setup.drain(&mut outbox).await[0].directives[0].name, "web");
+}
+
+#[test]
+fn sessions_leave_some_descriptors_free() {
+    let limit = SessionLimit::new(2000);
+    let mut places: Vec<_> = std::iter::from_fn(|| limit.take_place().ok()).collect();
+    assert_eq!(places.len(), 1900);
+    assert!(matches!(limit.take_place(), Err(SessionError::Full(1900))));
+    places.pop();
+    assert!(limit.take_place().is_ok());
 }

@@ -74,9 +74,9 @@ impl Credentials {
         join_request.key.clone_from(&key.hash);
         let join_request = Arc::new(join_request);
         let registering = join_request.clone();
-        let written = self.state.write(Intent::default(), move |tx| {
-            register_cluster(tx, &registering)
-        });
+        let written = self
+            .state
+            .write_for_agent(move |tx| register_cluster(tx, &registering));
         match written.await {
             Ok(()) => {
                 remote.admit();

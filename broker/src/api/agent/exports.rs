@@ -2,16 +2,17 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use tonic::{Status, Streaming};
+use tonic::Status;
 use towline_common::model::exports::split_into_messages;
 use towline_proto::v1::{self, SyncServicesRequest, SyncServicesResponse};
 
+use super::framing::{FramedSink, Inbound};
 use crate::{
     agents::{
         exports::{Download, ExportError, Exporter, ExporterGuard, Exports, Records, Upload},
         sessions::Sessions,
     },
-    api::streams::{Sink, StreamRateLimit, first, next},
+    api::streams::{StreamRateLimit, first, next},
     metrics::Metrics,
     pki::AgentCertificate,
     state::State,
@@ -28,8 +29,8 @@ impl SyncServices {
     pub(super) async fn serve(
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
-        mut inbound: Streaming<SyncServicesRequest>,
-        sink: Sink<SyncServicesResponse>,
+        mut inbound: Inbound<SyncServicesRequest>,
+        sink: FramedSink<SyncServicesResponse>,
     ) -> Result<(), Status> {
         let identity = &certificate.identity;
         let cluster = &identity.cluster;
@@ -81,7 +82,7 @@ impl SyncServices {
 /// After the digests of what the broker holds of the cluster, so that the agent sends only what
 /// differs.
 async fn send_terms(
-    sink: &Sink<SyncServicesResponse>,
+    sink: &FramedSink<SyncServicesResponse>,
     terms: v1::ExportTerms,
     held: &Records,
 ) -> Result<(), Status> {
@@ -89,13 +90,13 @@ async fn send_terms(
         held.iter()
             .map(|(id, content)| id.inventory_entry(&content.digest)),
     ) {
-        sink.send(SyncServicesResponse {
+        sink.send(&SyncServicesResponse {
             held,
             ..Default::default()
         })
         .await?;
     }
-    sink.send(SyncServicesResponse {
+    sink.send(&SyncServicesResponse {
         terms: Some(terms),
         complete: true,
         ..Default::default()
@@ -105,8 +106,8 @@ async fn send_terms(
 
 /// Reads the agent's batches, and publishes each once it is complete.
 struct BatchReceiver<'a> {
-    inbound: &'a mut Streaming<SyncServicesRequest>,
-    sink: &'a Sink<SyncServicesResponse>,
+    inbound: &'a mut Inbound<SyncServicesRequest>,
+    sink: &'a FramedSink<SyncServicesResponse>,
     claim: &'a ExporterGuard<'a>,
     metrics: &'a Metrics,
     upload: Upload,
@@ -137,7 +138,7 @@ impl BatchReceiver<'_> {
                     accepted: true,
                     ..Default::default()
                 };
-                return self.sink.send(accepted).await;
+                return self.sink.send(&accepted).await;
             }
         }
     }
@@ -163,7 +164,7 @@ impl BatchReceiver<'_> {
 async fn deliver(
     exports: &Exports,
     download: &mut Download,
-    sink: &Sink<SyncServicesResponse>,
+    sink: &FramedSink<SyncServicesResponse>,
 ) -> Result<Infallible, Status> {
     let mut batch = download.next_batch(exports);
     // The first is sent even if it is empty: it tells the agent that it is up to date.
@@ -173,7 +174,7 @@ async fn deliver(
             last.complete = true;
         }
         for message in batch {
-            sink.send(message).await?;
+            sink.send(&message).await?;
         }
         download.changed().await;
         batch = download.next_batch(exports);

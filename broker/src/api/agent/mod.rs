@@ -2,6 +2,8 @@
 
 mod credentials;
 mod exports;
+mod framing;
+mod link;
 mod query;
 mod report;
 mod sync;
@@ -11,10 +13,11 @@ use std::sync::Arc;
 
 pub(crate) use credentials::Credentials;
 pub(crate) use exports::SyncServices;
+pub(crate) use link::LinkApi;
 pub(crate) use report::ReportStatus;
 pub(crate) use sync::SyncWork;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Streaming};
+use tonic::{Request, Status, Streaming};
 use towline_proto::v1::{self, agent_service_server::AgentService};
 
 use crate::{
@@ -33,9 +36,11 @@ pub(crate) struct AgentApi {
     pub(crate) queries: Arc<Queries>,
     pub(crate) stop: CancellationToken,
     pub(crate) credentials: Arc<Credentials>,
-    pub(crate) sync_work: Arc<SyncWork>,
-    pub(crate) report_status: Arc<ReportStatus>,
-    pub(crate) sync_services: Arc<SyncServices>,
+}
+
+/// The generated service has every call, but `Routing` gives those of a session to [`LinkApi`].
+fn misrouted<T>() -> Reply<T> {
+    Err(Status::internal("a session's stream took the wrong route"))
 }
 
 #[tonic::async_trait]
@@ -75,12 +80,9 @@ impl AgentService for AgentApi {
 
     async fn sync_work(
         &self,
-        request: Request<Streaming<v1::SyncWorkRequest>>,
+        _: Request<Streaming<v1::SyncWorkRequest>>,
     ) -> Reply<Self::SyncWorkStream> {
-        let (certificate, inbound) = with_sender(request)?;
-        streams::spawn(&self.stop, |sink| {
-            self.sync_work.clone().serve(certificate, inbound, sink)
-        })
+        misrouted()
     }
 
     async fn tunnel(
@@ -101,12 +103,9 @@ impl AgentService for AgentApi {
 
     async fn sync_services(
         &self,
-        request: Request<Streaming<v1::SyncServicesRequest>>,
+        _: Request<Streaming<v1::SyncServicesRequest>>,
     ) -> Reply<Self::SyncServicesStream> {
-        let (certificate, inbound) = with_sender(request)?;
-        streams::spawn(&self.stop, |sink| {
-            self.sync_services.clone().serve(certificate, inbound, sink)
-        })
+        misrouted()
     }
 
     async fn run_errand(
@@ -121,11 +120,8 @@ impl AgentService for AgentApi {
 
     async fn report_status(
         &self,
-        request: Request<Streaming<v1::ReportStatusRequest>>,
+        _: Request<Streaming<v1::ReportStatusRequest>>,
     ) -> Reply<Self::ReportStatusStream> {
-        let (certificate, inbound) = with_sender(request)?;
-        streams::spawn(&self.stop, |sink| {
-            self.report_status.clone().serve(certificate, inbound, sink)
-        })
+        misrouted()
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use prost::Message;
-use tonic::{Status, Streaming};
+use tonic::Status;
 use towline_common::{
     model::{
         AtField, Invalid,
@@ -18,21 +18,25 @@ use towline_common::{
     },
     runtime::net::MAX_REPORT_BYTES,
 };
-use towline_proto::v1::{ReportStatusRequest, ReportStatusResponse, WorkReport};
+use towline_proto::v1::{ClusterFacts, ReportStatusRequest, ReportStatusResponse, WorkReport};
 
+use super::framing::{FramedSink, Inbound};
 use crate::{
     agents::sessions::{EndReason, Session, Sessions},
-    api::streams::{Sink, StreamRateLimit, first, next},
+    api::streams::{StreamRateLimit, first, next},
     auth::{Expiry, check_agent},
     fleet::{
         Fleet,
         auth::identity::authenticate,
-        records::{AssignmentKey, Encoded, Key},
-        session::report::{ReportedFacts, StatusUpdate, WorkUpdate, record_update},
+        records::{AgentStatus, AssignmentKey, Key},
+        session::{
+            report::record_update,
+            update::{DecisiveFacts, ObservedFacts, ReportedStatus, StatusUpdate, WorkUpdate},
+        },
     },
     metrics::Metrics,
     pki::AgentCertificate,
-    state::{Intent, State},
+    state::{State, StateError},
 };
 
 /// Less than this is the network's delay as much as the clock.
@@ -56,21 +60,23 @@ impl ReportStatus {
     pub(super) async fn serve(
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
-        mut inbound: Streaming<ReportStatusRequest>,
-        sink: Sink<ReportStatusResponse>,
+        mut inbound: Inbound<ReportStatusRequest>,
+        sink: FramedSink<ReportStatusResponse>,
     ) -> Result<(), Status> {
-        let first = first(&mut inbound).await?;
+        let first = Box::new(first(&mut inbound).await?);
         let session = self.sessions.find(&certificate.identity, first.session)?;
         session.start_reporting()?;
         let listen = async {
             let mut message = first;
             let mut budget = StreamRateLimit::new();
+            let mut has_facts = false;
             loop {
-                let earned = budget.spend(&message);
-                let response = self.record(&session, message).await?;
+                let earned = budget.spend(&*message);
+                // Boxed, so that a quiet session holds no room for it.
+                let response = Box::pin(self.record(&session, message, &mut has_facts)).await?;
                 earned.await;
-                sink.send(response).await?;
-                message = next(&mut inbound).await?;
+                sink.send(&response).await?;
+                message = Box::new(next(&mut inbound).await?);
             }
         };
         let outcome: Result<(), Status> = tokio::select! {
@@ -83,19 +89,25 @@ impl ReportStatus {
         outcome
     }
 
+    /// `has_facts` if an earlier message of the session had them.
     async fn record(
         &self,
         session: &Session,
-        message: ReportStatusRequest,
+        message: Box<ReportStatusRequest>,
+        has_facts: &mut bool,
     ) -> Result<ReportStatusResponse, Status> {
         session.mark_heard();
         let fleet = self.state.fleet();
         let now = Time::now();
         check_agent(&fleet, &session.certificate, Expiry::Strict)?;
         let cluster = authenticate(&fleet, session.identity(), None)?;
-        let known_skew = cluster.agent.clock_skew_seconds;
-        let update = match read_update(message, now, known_skew) {
-            Ok(update) => update,
+        let sender = Sender {
+            fleet: &fleet,
+            host: &session.identity().cluster,
+            agent: &cluster.agent,
+        };
+        let (update, facts) = match read_update(*message, now, &sender) {
+            Ok(read) => read,
             Err(ReportError::Invalid(invalid)) => return Err(invalid.into()),
             Err(error @ ReportError::TooLarge { .. }) => {
                 self.metrics.refused("report");
@@ -105,13 +117,25 @@ impl ReportStatus {
         self.measure_deliveries(&fleet, session, &update, now);
         let renew_after = session.certificate.until_renewal(&fleet.authority, now);
         drop(fleet);
+        if let Some(facts) = facts {
+            let observed = ObservedFacts {
+                cluster: session.identity().cluster.clone(),
+                session: session.number,
+                facts,
+            };
+            if std::mem::replace(has_facts, true) {
+                self.state.facts().write_soon(observed);
+            } else {
+                // A cluster that turns Ready must not show those of an earlier session, or member.
+                let written = self.state.facts().write(observed).await;
+                written.map_err(StateError::from)?;
+            }
+        }
         if !update.is_empty() {
             let identity = session.identity().clone();
             let number = session.number;
             self.state
-                .write(Intent::default(), move |tx| {
-                    record_update(tx, &identity, number, update)
-                })
+                .write_for_agent(move |tx| record_update(tx, &identity, number, update))
                 .await?;
         }
         Ok(ReportStatusResponse {
@@ -153,11 +177,20 @@ fn check_size(what: impl FnOnce() -> String, bytes: usize) -> Result<(), ReportE
     Ok(())
 }
 
+/// The cluster that a message is from, as it is known so far.
+struct Sender<'a> {
+    fleet: &'a Fleet,
+    host: &'a Key,
+    agent: &'a AgentStatus,
+}
+
+/// Returns what is to be decided on, and the facts that no decision reads.
 fn read_update(
-    message: ReportStatusRequest,
+    mut message: ReportStatusRequest,
     now: Time,
-    known_skew: i32,
-) -> Result<StatusUpdate, ReportError> {
+    sender: &Sender<'_>,
+) -> Result<(StatusUpdate, Option<ClusterFacts>), ReportError> {
+    let known_skew = sender.agent.clock_skew_seconds;
     if let Some(facts) = &message.facts {
         check_size(
             || "the report of the cluster's facts".into(),
@@ -176,18 +209,18 @@ fn read_update(
         Some(health) if health.ready => Some(None),
         Some(health) => Some(Some(clip(&health.message, 512))),
     };
-    let works = message.works.into_iter().map(read_work);
-    Ok(StatusUpdate {
+    let works = message.works.into_iter();
+    let works = works.map(|report| read_work(report, sender));
+    let facts = message.facts.as_mut().map(DecisiveFacts::take_from);
+    let update = StatusUpdate {
         cannot_write,
         api_problem,
-        facts: message.facts.map(|facts| ReportedFacts {
-            encoded: Encoded::new(&facts),
-            claims: facts.claims,
-        }),
+        facts: facts.filter(|facts| facts.differ_from(sender.agent)),
         clock_skew_seconds: changed_skew,
         caught_up: message.caught_up,
         works: works.collect::<Result<_, _>>()?,
-    })
+    };
+    Ok((update, message.facts))
 }
 
 /// How far the agent's clock is ahead.
@@ -200,7 +233,7 @@ fn skew_seconds(sent: Time, now: Time) -> i32 {
     }
 }
 
-fn read_work(report: WorkReport) -> Result<WorkUpdate, ReportError> {
+fn read_work(report: WorkReport, sender: &Sender<'_>) -> Result<WorkUpdate, ReportError> {
     let work = Key::parse_work(&report.workspace, &report.name).at("work")?;
     let status = report.status.unwrap_or_default();
     check_size(
@@ -214,12 +247,12 @@ fn read_work(report: WorkReport) -> Result<WorkUpdate, ReportError> {
         Ok(state) => state,
         Err(_) => Unknown,
     };
+    let cluster = sender.host.as_known_in(&work.workspace);
     Ok(WorkUpdate {
         work,
         sequence: report.sequence,
         state,
-        has_repair: status.last_repair.is_some(),
-        status: Encoded::new(&status),
+        status: ReportedStatus::new(sender.fleet, &cluster, status),
         removed: report.removed,
     })
 }

@@ -2,19 +2,24 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use parking_lot::Mutex;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep, sleep_until, timeout},
+};
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status};
 use towline_common::{
-    model::{AtField, Invalid, clock::Time, names::check_label_value, text::clip},
+    model::{AtField, Invalid, bundle::Digest, clock::Time, names::check_label_value, text::clip},
     runtime::net::HEARTBEAT_TIMEOUT,
 };
 use towline_proto::v1::{self, SyncWorkRequest, SyncWorkResponse, Welcome};
 use tracing::{Instrument, Span};
 
+use super::framing::{FramedSink, Inbound};
 use crate::{
     agents::sessions::{EndReason, Outbox, Session, SessionLimit, Sessions},
-    api::{status::internal, streams::Sink},
+    api::{status::internal, streams::Messages},
     auth::{Expiry, check_agent},
     fleet::{
         auth::{identity::is_unrecorded, joining::register_returning},
@@ -27,7 +32,7 @@ use crate::{
     },
     metrics::Metrics,
     pki::AgentCertificate,
-    state::{Intent, State},
+    state::State,
     store::bundles::Bundles,
 };
 
@@ -53,7 +58,11 @@ pub(crate) struct SyncWork {
 struct SessionGuard {
     handler: Arc<SyncWork>,
     session: Arc<Session>,
+    _place: OwnedSemaphorePermit,
 }
+
+/// By Work: the bundles that the agent has asked to be sent whole.
+type WantedWhole = Mutex<HashMap<Key, Digest>>;
 
 impl Drop for SessionGuard {
     fn drop(&mut self) {
@@ -70,8 +79,8 @@ impl SyncWork {
     pub(super) fn serve(
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
-        inbound: Streaming<SyncWorkRequest>,
-        sink: Sink<SyncWorkResponse>,
+        inbound: Inbound<SyncWorkRequest>,
+        sink: FramedSink<SyncWorkResponse>,
     ) -> impl Future<Output = Result<(), Status>> {
         let cluster = &certificate.identity.cluster;
         let span = tracing::debug_span!(
@@ -88,11 +97,37 @@ impl SyncWork {
     async fn run_session(
         self: Arc<Self>,
         certificate: Arc<AgentCertificate>,
-        mut inbound: Streaming<SyncWorkRequest>,
-        sink: Sink<SyncWorkResponse>,
+        mut inbound: Inbound<SyncWorkRequest>,
+        sink: FramedSink<SyncWorkResponse>,
     ) -> Result<(), Status> {
+        // Boxed, so that the session holds no room for it afterwards.
+        let (guard, outbox) = Box::pin(self.greet(certificate, &mut inbound)).await?;
+        let session = &guard.session;
+        let wanted = WantedWhole::default();
+        let (label, status) = tokio::select! {
+            biased;
+            reason = session.ended() => {
+                let status = Status::from(reason);
+                (metric_label(&status), status)
+            }
+            Err(status) = self.deliver(session, outbox, &wanted, &sink) => ("closed", status),
+            status = listen(&mut inbound, session, &wanted) => ("closed", status),
+            status = silence(session) => ("silence", status),
+        };
+        self.metrics.session_ended(label);
+        Span::current().record("reason", label);
+        session.end(EndReason::Stream(status.into()));
+        Err(session.ended().await.into())
+    }
+
+    /// Reads the hello, opens the session, and queues what the agent lacks.
+    async fn greet(
+        self: &Arc<Self>,
+        certificate: Arc<AgentCertificate>,
+        inbound: &mut Inbound<SyncWorkRequest>,
+    ) -> Result<(SessionGuard, Box<Outbox>), Status> {
         let late = |_| Status::deadline_exceeded("the hello did not end in time");
-        let (hello, freezes, held) = timeout(HEARTBEAT_TIMEOUT, read_hello(&mut inbound))
+        let (hello, freezes, held) = timeout(HEARTBEAT_TIMEOUT, read_hello(inbound))
             .await
             .map_err(late)??;
         let held = Arc::new(held);
@@ -101,27 +136,10 @@ impl SyncWork {
         let opening = self.clone().open(certificate, hello, freezes, held.clone());
         let opening = tokio::spawn(opening.in_current_span());
         let guard = opening.await.map_err(internal)??;
-        let session = &guard.session;
-
         let fleet = self.state.fleet();
-        session.end_if_fenced(&fleet);
-        let outbox = Outbox::new(&fleet, &session.identity().cluster, &held);
-        drop(fleet);
-        drop(held);
-        let (label, status) = tokio::select! {
-            biased;
-            reason = session.ended() => {
-                let status = Status::from(reason);
-                (metric_label(&status), status)
-            }
-            Err(status) = self.deliver(session, outbox, &sink) => ("closed", status),
-            status = drain(&mut inbound) => ("closed", status),
-            status = silence(session) => ("silence", status),
-        };
-        self.metrics.session_ended(label);
-        Span::current().record("reason", label);
-        session.end(EndReason::Stream(status.into()));
-        Err(session.ended().await.into())
+        guard.session.end_if_fenced(&fleet);
+        let outbox = Outbox::new(&fleet, &guard.session.identity().cluster, &held);
+        Ok((guard, Box::new(outbox)))
     }
 
     /// Stores the new session, which ends any older one at whichever broker.
@@ -132,18 +150,16 @@ impl SyncWork {
         freezes: Vec<v1::FreezeOrder>,
         held: Arc<HashMap<Key, HeldWork>>,
     ) -> Result<SessionGuard, Status> {
-        if let Err(error) = self.session_limit.check(&certificate.identity.cluster) {
-            self.metrics.refused("sessions");
-            return Err(error.into());
-        }
+        let limit = &self.session_limit;
+        let allowed = limit.check(&certificate.identity.cluster);
+        let place = allowed.and_then(|()| limit.take_place());
+        let place = place.inspect_err(|_| self.metrics.refused("sessions"))?;
         if is_unrecorded(&self.state.fleet(), &certificate.identity) {
             check_label_value(&hello.member_uid).at("hello.memberUid")?;
             let identity = certificate.identity.clone();
             let member_uid = hello.member_uid.clone();
             self.state
-                .write(Intent::default(), move |tx| {
-                    register_returning(tx, &identity, &member_uid)
-                })
+                .write_for_agent(move |tx| register_returning(tx, &identity, &member_uid))
                 .await?;
         }
         check_agent(&self.state.fleet(), &certificate, Expiry::Strict)?;
@@ -163,9 +179,7 @@ impl SyncWork {
         let identity = certificate.identity.clone();
         let number = self
             .state
-            .write(Intent::default(), move |tx| {
-                open_session(tx, &identity, checked_hello, &held)
-            })
+            .write_for_agent(move |tx| open_session(tx, &identity, checked_hello, &held))
             .await?;
         let cluster = &certificate.identity.cluster;
         tracing::debug!(
@@ -177,6 +191,7 @@ impl SyncWork {
         Ok(SessionGuard {
             session: self.sessions.open(number, certificate, &self.stop),
             handler: self,
+            _place: place,
         })
     }
 
@@ -188,9 +203,10 @@ impl SyncWork {
         sleep_until(grace_ends.min(heard.instant + HEARTBEAT_TIMEOUT)).await;
         loop {
             let cluster = session.identity().cluster.clone();
-            let closed = self
-                .state
-                .write_as_broker(move |tx| close_session(tx, &cluster, number, heard.time));
+            let closed = self.state.write_for_agent(move |tx| {
+                close_session(tx, &cluster, number, heard.time);
+                Ok(())
+            });
             if closed.await.is_ok() {
                 break;
             }
@@ -203,10 +219,11 @@ impl SyncWork {
     async fn deliver(
         &self,
         session: &Session,
-        mut outbox: Outbox,
-        sink: &Sink<SyncWorkResponse>,
+        mut outbox: Box<Outbox>,
+        wanted: &WantedWhole,
+        sink: &FramedSink<SyncWorkResponse>,
     ) -> Result<(), Status> {
-        sink.send(SyncWorkResponse {
+        sink.send(&SyncWorkResponse {
             welcome: Some(Welcome {
                 session: session.number,
             }),
@@ -214,10 +231,11 @@ impl SyncWork {
         })
         .await?;
         loop {
+            let awaits_rendering = outbox.awaits_rendering();
             tokio::select! {
                 () = outbox.ready() => {}
                 () = session.has_pending.notified() => {}
-                () = sleep(RENDERING_POLL), if outbox.awaits_rendering() => {
+                () = sleep(RENDERING_POLL), if awaits_rendering => {
                     session.add_directives(&self.state.fleet(), Vec::new());
                 }
             }
@@ -227,13 +245,19 @@ impl SyncWork {
             if !outbox.accepts_directives() {
                 // What is pending must wake this loop again once the open batch is sent.
                 session.has_pending.notify_one();
-            } else if let Some(pending) = session.take_directives() {
+            } else if let Some(pending) = self.sessions.take_directives(session) {
                 outbox.add(&pending);
             }
-            permit.send(Ok(SyncWorkResponse {
+            for (work, digest) in std::mem::take(&mut *wanted.lock()) {
+                outbox.send_whole(&work, digest);
+            }
+            let message = SyncWorkResponse {
                 summonses: session.take_stream_requests(),
-                ..outbox.next_message(&self.bundles, &self.metrics).await
-            }));
+                ..outbox.next_message(&self.bundles, &self.metrics)
+            };
+            if message != SyncWorkResponse::default() {
+                permit.send(&message);
+            }
         }
     }
 }
@@ -251,7 +275,7 @@ fn metric_label(reason: &Status) -> &'static str {
 
 /// Returns the hello, the freezes that the agent obeys, and what it holds of each Work.
 async fn read_hello(
-    inbound: &mut Streaming<SyncWorkRequest>,
+    inbound: &mut Inbound<SyncWorkRequest>,
 ) -> Result<(v1::Hello, Vec<v1::FreezeOrder>, HashMap<Key, HeldWork>), Status> {
     let mut hello = None;
     let mut freezes = Vec::new();
@@ -287,9 +311,24 @@ async fn read_hello(
     }
 }
 
-/// Nothing more is expected, but a stream that is not read would end the whole connection.
-async fn drain(inbound: &mut Streaming<SyncWorkRequest>) -> Status {
-    while let Ok(Some(_)) = inbound.message().await {}
+/// Reads what comes after the hello.
+async fn listen(
+    inbound: &mut Inbound<SyncWorkRequest>,
+    session: &Session,
+    wanted: &WantedWhole,
+) -> Status {
+    while let Ok(Some(message)) = inbound.message().await {
+        let mut wanted = wanted.lock();
+        for bundle in message.wanted {
+            if let Ok(work) = Key::parse_work(&bundle.workspace, &bundle.name)
+                && let Ok(digest) = bundle.digest.parse()
+                && wanted.len() < MAX_HELD
+            {
+                wanted.insert(work, digest);
+                session.has_pending.notify_one();
+            }
+        }
+    }
     Status::cancelled("the agent ended the session")
 }
 

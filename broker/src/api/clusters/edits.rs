@@ -4,7 +4,7 @@ use tonic::Status;
 use towline_common::model::Invalid;
 use towline_proto::v1;
 
-use super::{ClusterApi, cluster_summary};
+use super::{ClusterApi, watch::live_view};
 use crate::{
     api::paging,
     auth::Caller,
@@ -75,7 +75,7 @@ impl ClusterApi {
             edit(tx, &keys)?;
             let mut edited = Edited::default();
             match &target {
-                Target::Named { key, .. } => edited.named = cluster_summary(&sessions, tx, key),
+                Target::Named { key, .. } => edited.named = live_view(&sessions, tx, key),
                 Target::Selected { .. } => edited.selected = Some(list_changed(&before, tx, &keys)),
             }
             Ok(edited)

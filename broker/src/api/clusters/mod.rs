@@ -1,33 +1,34 @@
 //! `ClusterService`.
 
 mod edits;
+mod facts;
+mod watch;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status};
-use towline_common::model::{
-    AtField, Invalid,
-    names::{Labels, Name},
-    selector,
-    states::WatchEventType,
-};
+use towline_common::model::{AtField, Invalid, names::Name, selector};
 use towline_proto::v1::{self, cluster_service_server::ClusterService};
 
-use self::edits::TargetFields;
+pub(super) use self::facts::add_facts_to_applied;
+use self::{
+    edits::TargetFields,
+    facts::{Endpoint, add_facts, add_facts_if_readable},
+    watch::{WatchedClusters, live_view},
+};
 use super::{
     paging,
     request::{Reply, authenticated, authenticated_for_status, expected_versions, optional, reply},
     streams::{self, Outbound},
-    views::{clusters::cluster_view, metadata::name_only},
-    watch::{Watch, Watched},
+    watch::Watch,
 };
 use crate::{
     agents::sessions::Sessions,
     auth::Caller,
     content::Forecaster,
     fleet::{
-        Fleet, Subject, Tx,
+        Fleet, Tx,
         auth::approval::{approve_cluster, deny_cluster},
         cluster::{
             apply::{ClusterDraft, apply_clusters, label_clusters},
@@ -60,9 +61,14 @@ impl ClusterApi {
         let sessions = self.sessions.clone();
         let written = self.state.write(intent, move |tx| {
             decide(tx, &key)?;
-            Ok(cluster_summary(&sessions, tx, &key))
+            Ok(live_view(&sessions, tx, &key))
         });
-        Ok(written.await?)
+        Ok(self.with_facts(written.await?).await)
+    }
+
+    async fn with_facts(&self, mut changed: Option<v1::Cluster>) -> Option<v1::Cluster> {
+        add_facts_if_readable(&self.state, Vec::from_iter(&mut changed)).await;
+        changed
     }
 }
 
@@ -82,9 +88,13 @@ impl ClusterService for ClusterApi {
         let found = within(&fleet.clusters, &workspace, after)
             .filter(|(_, cluster)| selector::matches(&wanted, &cluster.meta.labels))
             .filter_map(|(key, _)| {
-                Some((&key.name, cluster_summary(&self.sessions, &fleet, key)?))
+                Some((key.name.clone(), live_view(&self.sessions, &fleet, key)?))
             });
-        let (clusters, next_page_token) = paging::page(found, request.page_size);
+        // One more than a page shows whether there is another.
+        let mut found: Vec<_> = found.take(paging::size(request.page_size) + 1).collect();
+        let clusters = found.iter_mut().map(|(_, cluster)| cluster).collect();
+        add_facts(&self.state, clusters, Endpoint::Omitted).await?;
+        let (clusters, next_page_token) = paging::page(found.into_iter(), request.page_size);
         reply(v1::ListClustersResponse {
             clusters,
             next_page_token,
@@ -98,13 +108,17 @@ impl ClusterService for ClusterApi {
     ) -> Reply<v1::GetClusterResponse> {
         let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
         let key = caller.cluster_key(&self.state.fleet(), &request.workspace, &request.name)?;
-        reply(v1::GetClusterResponse {
-            cluster: Some(live_cluster_view(
-                &self.sessions,
-                &self.state.fleet(),
-                &key,
-            )?),
-        })
+        let fleet = self.state.fleet();
+        fleet.cluster(&key)?;
+        let mut cluster = live_view(&self.sessions, &fleet, &key);
+        let status = cluster.as_mut().and_then(|it| it.status.as_mut());
+        if let Some(facts) = status.and_then(|status| status.facts.as_mut())
+            && let Some(platform) = fleet.platform(&key)
+        {
+            facts.apis = platform.apis();
+        }
+        add_facts(&self.state, Vec::from_iter(&mut cluster), Endpoint::Shown).await?;
+        reply(v1::GetClusterResponse { cluster })
     }
 
     async fn watch_clusters(
@@ -121,7 +135,12 @@ impl ClusterService for ClusterApi {
             cursor: paging::sequence(&request.resume_token, "resumeToken")?,
             caller,
         };
-        streams::spawn(&self.stop, |sink| watch.run::<v1::Cluster>(sink))
+        let watched = WatchedClusters {
+            state: self.state.clone(),
+            sessions: self.sessions.clone(),
+            facts: self.state.facts().cursor(watch.cursor),
+        };
+        streams::spawn(&self.stop, |sink| watch.run(watched, sink))
     }
 
     async fn apply_clusters(
@@ -152,14 +171,14 @@ impl ClusterService for ClusterApi {
                 .write_in(&workspaces, intent, request.confirm.into(), move |tx| {
                     let outcomes = apply_clusters(tx, &drafts, request.confirm.into())?;
                     let applied = |(draft, outcome): (&ClusterDraft, _)| v1::AppliedCluster {
-                        cluster: cluster_summary(&sessions, tx, &draft.key),
+                        cluster: live_view(&sessions, tx, &draft.key),
                         outcome: format!("{outcome}"),
                     };
                     Ok(drafts.iter().zip(outcomes).map(applied).collect())
                 });
-        reply(v1::ApplyClustersResponse {
-            results: written.await?,
-        })
+        let mut results: Vec<_> = written.await?;
+        add_facts_to_applied(&self.state, &mut results).await;
+        reply(v1::ApplyClustersResponse { results })
     }
 
     async fn label_cluster(
@@ -182,7 +201,7 @@ impl ClusterService for ClusterApi {
             .write_in([target.workspace()], intent, confirmed, decide);
         let edited = written.await?;
         reply(v1::LabelClusterResponse {
-            cluster: edited.named,
+            cluster: self.with_facts(edited.named).await,
             edited: edited.selected,
         })
     }
@@ -207,7 +226,7 @@ impl ClusterService for ClusterApi {
             .write_in([target.workspace()], intent, confirmed, decide);
         let edited = written.await?;
         reply(v1::ConfigureClusterResponse {
-            cluster: edited.named,
+            cluster: self.with_facts(edited.named).await,
             edited: edited.selected,
         })
     }
@@ -228,7 +247,7 @@ impl ClusterService for ClusterApi {
         let decide = self.decision(&target, |tx, keys| taint_clusters(tx, keys, request));
         let edited = self.state.write(intent, decide).await?;
         reply(v1::TaintClusterResponse {
-            cluster: edited.named,
+            cluster: self.with_facts(edited.named).await,
             edited: edited.selected,
         })
     }
@@ -336,17 +355,6 @@ impl ClusterService for ClusterApi {
     }
 }
 
-/// With the time of its last heartbeat, if its agent is connected here.
-fn live_cluster_view(
-    sessions: &Sessions,
-    fleet: &Fleet,
-    key: &Key,
-) -> Result<v1::Cluster, DecisionError> {
-    let session = sessions.get(&key.host());
-    let heard = session.map(|session| session.last_heard().time);
-    Ok(cluster_view(fleet, key, fleet.cluster(key)?, heard))
-}
-
 fn workloads_of(purge: bool) -> Workloads {
     if purge {
         Workloads::Purge
@@ -370,65 +378,4 @@ pub(super) fn draft_cluster(
         labels: metadata.labels,
         expected_version: String::new(),
     })
-}
-
-fn cluster_summary(sessions: &Sessions, fleet: &Fleet, key: &Key) -> Option<v1::Cluster> {
-    let cluster = live_cluster_view(sessions, fleet, key).ok()?;
-    Some(without_large_facts(cluster))
-}
-
-pub(super) fn without_large_facts(mut cluster: v1::Cluster) -> v1::Cluster {
-    if let Some(status) = &mut cluster.status
-        && let Some(facts) = &mut status.facts
-    {
-        facts.apis = Default::default();
-        facts.endpoint = Default::default();
-    }
-    cluster
-}
-
-impl Watched for v1::Cluster {
-    type Response = v1::WatchClustersResponse;
-
-    fn key(subject: &Subject) -> Option<&Key> {
-        if let Subject::Cluster(key) = subject {
-            Some(key)
-        } else {
-            None
-        }
-    }
-
-    fn names(fleet: &Fleet, workspace: &Name) -> Vec<Name> {
-        within(&fleet.clusters, workspace, Name::default())
-            .map(|(key, _)| key.name.clone())
-            .collect()
-    }
-
-    fn labels<'a>(fleet: &'a Fleet, key: &Key) -> Option<&'a Labels> {
-        fleet.clusters.get(key).map(|cluster| &cluster.meta.labels)
-    }
-
-    fn respond(
-        sessions: &Sessions,
-        fleet: &Fleet,
-        step: WatchEventType,
-        key: Option<&Key>,
-        resume_token: String,
-    ) -> Self::Response {
-        let cluster = key.map(|key| {
-            let whole = match step {
-                WatchEventType::Changed => cluster_summary(sessions, fleet, key),
-                _ => None,
-            };
-            whole.unwrap_or_else(|| Self {
-                metadata: name_only(key),
-                ..Self::default()
-            })
-        });
-        v1::WatchClustersResponse {
-            r#type: step.to_string(),
-            cluster,
-            resume_token,
-        }
-    }
 }

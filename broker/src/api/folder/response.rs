@@ -4,13 +4,10 @@ use towline_common::model::states::ApplyOutcome;
 use towline_proto::v1;
 
 use crate::{
-    api::{
-        clusters::without_large_facts,
-        views::{
-            clusters::cluster_view,
-            sources::source_view,
-            works::{work_metadata_view, work_view},
-        },
+    api::views::{
+        clusters::cluster_view,
+        sources::source_view,
+        works::{work_metadata_view, work_view},
     },
     fleet::{
         Fleet, Tx,
@@ -32,7 +29,7 @@ pub(super) fn respond(
     for (draft, outcome) in folder.clusters.iter().zip(&applied.clusters) {
         let cluster = cluster_view(after, &draft.key, after.cluster(&draft.key)?, None);
         response.clusters.push(v1::AppliedCluster {
-            cluster: Some(without_large_facts(cluster)),
+            cluster: Some(cluster),
             outcome: outcome.to_string(),
         });
     }

@@ -1,6 +1,6 @@
 //! Assignments, and the choices that led to them, as the API shows them.
 
-use towline_common::model::{clock::Time, states::HELD};
+use towline_common::model::{bundle::Digest, clock::Time, states::HELD};
 use towline_proto::v1::{self, AssignmentStatus};
 
 use super::holds::{held_by, hold_view};
@@ -9,7 +9,7 @@ use crate::{
         assignment::status::{explain_override, live_answer, shown_override},
         hold::active::{Hold, holds_on_assignment},
         model::{
-            assignment_state::{StatusOverride, state_of},
+            assignment_state::{Connectivity, StatusOverride, state_of},
             fleet::Fleet,
             message::{Hint, Message},
         },
@@ -20,6 +20,7 @@ use crate::{
     hints::message_text,
 };
 
+/// It lacks a long list of objects, which [`shown_objects`] names.
 pub(crate) fn assignment_view(
     fleet: &Fleet,
     key: &AssignmentKey,
@@ -97,14 +98,7 @@ fn status_view(fleet: &Fleet, key: &AssignmentKey, assignment: &Assignment) -> A
     if let Some(breach) = &assignment.breach {
         status.checks = breach.decode().checks;
     }
-    let has_failed_trial = matches!(
-        cause,
-        StatusOverride::TimedOut | StatusOverride::CheckFailed
-    );
-    let objects_are_current =
-        (has_failed_trial || cause.is_a_wait()) && live_answer(assignment, connectivity).is_some();
-    if !objects_are_current {
-        // They were checked at another time or against another revision, and would read as green.
+    if !are_objects_current(assignment, connectivity, cause) {
         status.objects = Vec::new();
         status.healthy_objects = 0;
         status.total_objects = 0;
@@ -113,6 +107,32 @@ fn status_view(fleet: &Fleet, key: &AssignmentKey, assignment: &Assignment) -> A
         }
     }
     status
+}
+
+/// Objects that were checked at another time, or against another revision, would read as green.
+fn are_objects_current(
+    assignment: &Assignment,
+    connectivity: Connectivity,
+    cause: StatusOverride,
+) -> bool {
+    let has_failed_trial = matches!(
+        cause,
+        StatusOverride::TimedOut | StatusOverride::CheckFailed
+    );
+    (has_failed_trial || cause.is_a_wait()) && live_answer(assignment, connectivity).is_some()
+}
+
+/// The stored list of objects that belongs in an assignment's view, if any does.
+pub(crate) fn shown_objects(
+    fleet: &Fleet,
+    key: &AssignmentKey,
+    assignment: &Assignment,
+) -> Option<Digest> {
+    let objects = assignment.report.as_ref()?.objects?;
+    let connectivity = fleet.connectivity(&key.cluster);
+    let cause = shown_override(assignment, connectivity);
+    let is_shown = cause.is_none_or(|cause| are_objects_current(assignment, connectivity, cause));
+    is_shown.then_some(objects)
 }
 
 pub(crate) fn choice_view(

@@ -11,13 +11,14 @@ use crate::{
     fleet::{
         hold::active::holds_on_cluster,
         model::fleet::Fleet,
-        records::{AgentStatus, Cluster, ClusterSettings, Encoded, Key, Taint, Window},
+        records::{AgentStatus, Cluster, ClusterSettings, Key, Taint, Window},
         status::cluster::cluster_condition,
     },
     hints::message_text,
 };
 
-/// `heard` is the last heartbeat of an open session, which the records do not hold.
+/// `heard` is the last heartbeat of an open session, which the records do not hold. Of the facts it
+/// has only the version and the claims.
 pub(crate) fn cluster_view(
     fleet: &Fleet,
     key: &Key,
@@ -43,7 +44,11 @@ pub(crate) fn cluster_view(
         agent_version: agent.agent_version.clone(),
         certificate_expire_time: agent.certificate_expiry.map(Into::into),
         clock_skew_seconds: agent.clock_skew_seconds,
-        facts: agent.facts.as_ref().map(Encoded::decode),
+        facts: fleet.platform(key).map(|platform| v1::ClusterFacts {
+            kubernetes_version: platform.kubernetes_version.clone(),
+            claims: (*agent.claims).clone(),
+            ..Default::default()
+        }),
         shares: share_views(fleet, key, cluster),
         secret_names: secrets.map_or_else(Vec::new, |secrets| secrets.0.keys().cloned().collect()),
     };

@@ -1,18 +1,18 @@
 //! The lists of `WorkService` that go by cluster: assignments, and the choices of a placement.
 
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
 use tonic::Status;
 use towline_common::model::{AtField, names::Name, states::AssignmentState};
 use towline_proto::v1;
 
 use super::{
     WorkApi,
+    outline::Outline,
     scope::{Scope, ScopeFields},
 };
 use crate::{
-    api::{
-        paging,
-        views::assignments::{assignment_view, choice_view},
-    },
+    api::{paging, views::assignments::choice_view},
     auth::Caller,
     fleet::{
         records::{Assignment, AssignmentKey, Cluster, Key},
@@ -20,8 +20,11 @@ use crate::{
     },
 };
 
+/// Lists of objects that one request reads from the store at a time.
+const READS_AT_ONCE: usize = 8;
+
 impl WorkApi {
-    pub(super) fn page_of_assignments(
+    pub(super) async fn page_of_assignments(
         &self,
         caller: &Caller,
         request: &v1::ListAssignmentsRequest,
@@ -43,26 +46,38 @@ impl WorkApi {
             !request.unhealthy_only
                 || fleet.assignment_state(key, assignment) != AssignmentState::Healthy
         };
-        let view = |key: &AssignmentKey, assignment: &Assignment| {
-            let mut view = assignment_view(&fleet, key, assignment);
-            if request.omit_objects
-                && let Some(status) = &mut view.status
-            {
-                status.objects.clear();
-            }
-            view
-        };
-        let page_token = |key: &AssignmentKey| format!("{}@{}", key.work, key.cluster.name);
-        let found = scope
+        let size = paging::size(request.page_size);
+        // One more than a page shows whether there is another.
+        let outlines: Vec<_> = scope
             .assignments_after(&fleet, last_work, last_cluster)
             .filter(|(key, assignment)| is_wanted(key, assignment))
-            .map(|(key, assignment)| (page_token(key), view(key, assignment)));
-        let (assignments, next_page_token) = paging::page(found, request.page_size);
-        Ok(v1::ListAssignmentsResponse {
-            assignments,
-            next_page_token,
+            .filter_map(|(key, _)| Outline::of(&fleet, key, request.omit_objects))
+            .take(size + 1)
+            .collect();
+        let mut response = v1::ListAssignmentsResponse {
             resume_token: fleet.sequence.to_string(),
-        })
+            ..Default::default()
+        };
+        drop(fleet);
+
+        let keys: Vec<_> = outlines.iter().map(|it| it.at.clone()).collect();
+        let complete = |outline: Outline| outline.complete(&self.state, &self.bundles);
+        let views = stream::iter(outlines).take(size).map(complete);
+        let mut views = views.buffered(READS_AT_ONCE);
+        let mut read = 0;
+        let mut bytes = 0;
+        while bytes < paging::MAX_BYTES
+            && let Some(view) = views.try_next().await?
+        {
+            read += 1;
+            bytes += view.as_ref().map_or(0, Message::encoded_len);
+            response.assignments.extend(view);
+        }
+        if read < keys.len() {
+            let last = &keys[read - 1];
+            response.next_page_token = format!("{}@{}", last.work, last.cluster.name);
+        }
+        Ok(response)
     }
 
     pub(super) fn page_of_choices(

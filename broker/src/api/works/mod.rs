@@ -3,6 +3,7 @@
 mod assignments;
 mod images;
 mod mask;
+mod outline;
 mod patch;
 mod rollouts;
 mod scope;
@@ -31,6 +32,7 @@ use crate::{
     agents::{queries::Queries, sessions::Sessions},
     api::{
         apply::Applier,
+        clusters::add_facts_to_applied,
         paging,
         request::{Reply, authenticated, authenticated_for_status, optional, reply},
         streams::{self, Outbound},
@@ -94,7 +96,9 @@ impl WorkService for WorkApi {
         request: Request<v1::ApplyWorksRequest>,
     ) -> Reply<v1::ApplyWorksResponse> {
         let (caller, request) = authenticated(&self.state, request)?;
-        reply(self.applier.apply_folder(caller, request, None).await?)
+        let mut applied = self.applier.apply_folder(caller, request, None).await?;
+        add_facts_to_applied(&self.state, &mut applied.clusters).await;
+        reply(applied)
     }
 
     async fn patch_work(
@@ -176,7 +180,7 @@ impl WorkService for WorkApi {
             cursor: paging::sequence(&request.resume_token, "resumeToken")?,
             caller,
         };
-        streams::spawn(&self.stop, |sink| watch.run::<v1::Work>(sink))
+        streams::spawn(&self.stop, |sink| watch.run(WatchedWorks, sink))
     }
 
     async fn delete_work(
@@ -209,7 +213,7 @@ impl WorkService for WorkApi {
         request: Request<v1::ListAssignmentsRequest>,
     ) -> Reply<v1::ListAssignmentsResponse> {
         let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
-        reply(self.page_of_assignments(&caller, &request)?)
+        reply(self.page_of_assignments(&caller, &request).await?)
     }
 
     async fn watch_assignments(
@@ -228,6 +232,7 @@ impl WorkService for WorkApi {
             sessions: self.sessions.clone(),
             scope: Scope::read(&self.state.fleet(), &caller, &fields)?,
             omit_objects: request.omit_objects,
+            bundles: self.bundles.clone(),
             caller,
         };
         let cursor = paging::sequence(&request.resume_token, "resumeToken")?;
@@ -339,7 +344,9 @@ impl WorkService for WorkApi {
     }
 }
 
-impl Watched for v1::Work {
+struct WatchedWorks;
+
+impl Watched for WatchedWorks {
     type Response = v1::WatchWorksResponse;
 
     fn key(subject: &Subject) -> Option<&Key> {
@@ -360,24 +367,28 @@ impl Watched for v1::Work {
         fleet.work(key).ok().map(|work| &work.meta.labels)
     }
 
-    fn respond(
-        _: &Sessions,
-        fleet: &Fleet,
-        step: WatchEventType,
-        key: Option<&Key>,
-        resume_token: String,
-    ) -> Self::Response {
-        let work = key.map(|key| match fleet.work(key) {
-            Ok(work) if step == WatchEventType::Changed => work_view(fleet, key, work),
-            _ => Self {
-                metadata: name_only(key),
-                ..Self::default()
-            },
-        });
+    fn marker(step: WatchEventType) -> Self::Response {
         v1::WatchWorksResponse {
             r#type: step.to_string(),
-            work,
-            resume_token,
+            ..Default::default()
         }
+    }
+
+    fn change(&self, fleet: &Fleet, step: WatchEventType, key: &Key) -> Self::Response {
+        let work = match fleet.work(key) {
+            Ok(work) if step == WatchEventType::Changed => work_view(fleet, key, work),
+            _ => v1::Work {
+                metadata: name_only(key),
+                ..Default::default()
+            },
+        };
+        v1::WatchWorksResponse {
+            work: Some(work),
+            ..Self::marker(step)
+        }
+    }
+
+    fn resume_token(response: &mut Self::Response) -> &mut String {
+        &mut response.resume_token
     }
 }

@@ -15,10 +15,10 @@ use tonic::Status;
 use towline_common::model::{clock::Time, states::WatchEventType};
 use towline_proto::v1;
 
-use super::{scope::Scope, turns::WindowTurns};
+use super::{outline::Outline, scope::Scope, turns::WindowTurns};
 use crate::{
     agents::sessions::Sessions,
-    api::{streams::Sink, views::assignments::assignment_view, watch::next_commit},
+    api::{streams::Sink, watch::next_commit},
     auth::Caller,
     fleet::{
         Fleet, RecordKey, Subject,
@@ -26,6 +26,7 @@ use crate::{
         work::retained::retained_in,
     },
     state::State,
+    store::bundles::Bundles,
 };
 
 type Response = v1::WatchAssignmentsResponse;
@@ -34,6 +35,7 @@ type Response = v1::WatchAssignmentsResponse;
 pub(super) struct AssignmentWatch {
     pub(super) state: State,
     pub(super) sessions: Arc<Sessions>,
+    pub(super) bundles: Arc<Bundles>,
     pub(super) caller: Caller,
     pub(super) scope: Scope,
     pub(super) omit_objects: bool,
@@ -53,8 +55,9 @@ struct Shown {
 
 impl Shown {
     /// Notes what the watcher is to have. Returns whether it may have had anything else.
-    fn update(&mut self, at: &AssignmentKey, view: Option<&v1::Assignment>) -> bool {
-        let new = view.map(|view| self.hasher.hash_one(view.encode_to_vec()));
+    fn update(&mut self, at: &AssignmentKey, outline: Option<&Outline>) -> bool {
+        let hash = |it: &Outline| self.hasher.hash_one((it.view.encode_to_vec(), it.objects));
+        let new = outline.map(hash);
         let old = match new {
             Some(hash) => self.views.insert(at.clone(), hash),
             None => self.views.remove(at),
@@ -93,15 +96,8 @@ impl AssignmentWatch {
             let now = Time::now();
             let touched = cursor.and_then(|cursor| self.touched_since(cursor, &fleet));
             let is_synced = shown.is_complete && touched.is_some();
-            let mut keys = match touched {
-                Some(keys) => keys,
-                None => {
-                    sink.send(marker(WatchEventType::Reset)).await?;
-                    shown.views.clear();
-                    shown.is_complete = true;
-                    self.all_keys(&fleet)
-                }
-            };
+            let is_reset = touched.is_none();
+            let mut keys = touched.unwrap_or_else(|| self.all_keys(&fleet));
             for cluster in turns.take_due(now) {
                 keys.extend(self.keys_on(&fleet, &cluster));
             }
@@ -111,37 +107,52 @@ impl AssignmentWatch {
                 clusters.filter(|it| self.scope.selects(&fleet, it)),
                 now,
             );
-            let mut last = self.send_changes(&fleet, &keys, &mut shown, &sink).await?;
-            if !shown.is_complete {
-                self.note_the_rest(&fleet, &mut shown).await;
+            if is_reset {
+                shown.views.clear();
+                shown.is_complete = true;
+            } else if !shown.is_complete {
+                self.note_the_rest(&fleet, &keys, &mut shown).await;
             }
+            // A watcher that reads nothing must not keep a copy of the fleet alive.
+            let sequence = fleet.sequence;
+            drop(fleet);
+
+            if is_reset {
+                sink.send(marker(WatchEventType::Reset)).await?;
+            }
+            let mut last = self.send_changes(keys, &mut shown, &sink).await?;
+            shown.is_complete = true;
             if !is_synced && let Some(change) = last.replace(marker(WatchEventType::Synced)) {
                 sink.send(change).await?;
             }
             // Resuming from the middle of a batch would skip the rest of it.
             if let Some(mut last) = last {
-                last.resume_token = fleet.sequence.to_string();
+                last.resume_token = sequence.to_string();
                 sink.send(last).await?;
             }
-            cursor = Some(fleet.sequence);
+            cursor = Some(sequence);
         }
     }
 
-    /// Returns the last message, and does not send it.
+    /// Each view is of the latest fleet. Returns the last message, and does not send it.
     async fn send_changes(
         &self,
-        fleet: &Fleet,
-        keys: &BTreeSet<AssignmentKey>,
+        keys: BTreeSet<AssignmentKey>,
         shown: &mut Shown,
         sink: &Sink<Response>,
     ) -> Result<Option<Response>, Status> {
         let mut last = None;
         for at in keys {
             consume_budget().await;
-            let view = self.view(fleet, at);
-            if shown.update(at, view.as_ref())
-                && let Some(earlier) = last.replace(change(at, view))
-            {
+            let outline = self.outline(&self.state.fleet(), &at);
+            if !shown.update(&at, outline.as_ref()) {
+                continue;
+            }
+            let view = match outline {
+                Some(outline) => outline.complete(&self.state, &self.bundles).await?,
+                None => None,
+            };
+            if let Some(earlier) = last.replace(change(&at, view)) {
                 // A slow reader can outlast its token within one batch.
                 self.caller.check_still_valid(&self.state.fleet())?;
                 sink.send(earlier).await?;
@@ -150,28 +161,27 @@ impl AssignmentWatch {
         Ok(last)
     }
 
-    /// A watcher that has resumed and caught up has all that there is.
-    async fn note_the_rest(&self, fleet: &Fleet, shown: &mut Shown) {
+    /// A watcher that has resumed has all that there is, but for what is about to be `sent`.
+    async fn note_the_rest(
+        &self,
+        fleet: &Fleet,
+        sent: &BTreeSet<AssignmentKey>,
+        shown: &mut Shown,
+    ) {
         for at in self.all_keys(fleet) {
             consume_budget().await;
-            shown.update(&at, self.view(fleet, &at).as_ref());
+            if !sent.contains(&at) {
+                shown.update(&at, self.outline(fleet, &at).as_ref());
+            }
         }
-        shown.is_complete = true;
     }
 
     /// None if it is gone, or its cluster no longer has the labels.
-    fn view(&self, fleet: &Fleet, at: &AssignmentKey) -> Option<v1::Assignment> {
-        let assignment = fleet.assignments.get(at)?;
+    fn outline(&self, fleet: &Fleet, at: &AssignmentKey) -> Option<Outline> {
         if !self.scope.selects(fleet, &at.cluster) {
             return None;
         }
-        let mut view = assignment_view(fleet, at, assignment);
-        if self.omit_objects
-            && let Some(status) = &mut view.status
-        {
-            status.objects.clear();
-        }
-        Some(view)
+        Outline::of(fleet, at, self.omit_objects)
     }
 
     fn all_keys(&self, fleet: &Fleet) -> BTreeSet<AssignmentKey> {

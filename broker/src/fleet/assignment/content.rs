@@ -101,7 +101,7 @@ fn awaits_claims(fleet: &Fleet, cluster: &Key, revision: &Revision) -> bool {
         .variables
         .iter()
         .any(|name| name.starts_with("claims."));
-    takes_claims && fleet.agent(cluster).is_some_and(|it| it.facts.is_none())
+    takes_claims && fleet.agent(cluster).is_some_and(|it| it.platform.is_none())
 }
 
 /// Remembers what the cluster comes from, as it is about to be given `next`.

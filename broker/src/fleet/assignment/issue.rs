@@ -1,5 +1,9 @@
 //! Stores an assignment, and decides whether its agent must hear of it.
 
+use std::sync::Arc;
+
+use towline_common::model::bundle::Digest;
+
 use super::{soak::update_soak, withheld_directive::review_directive};
 use crate::fleet::{
     model::{fleet::Fleet, tx::Tx},
@@ -62,10 +66,22 @@ pub(crate) fn issue(tx: &mut Tx, key: &AssignmentKey, mut next: Assignment, noti
     if is_resumed && let Some(progress) = &mut next.progress {
         progress.restart_deadline(tx.sequence);
     }
+    if let Some(old) = old.filter(|old| old.digest() != next.digest()) {
+        next.delta_base = next.digest().and_then(|_| delta_base_after(old));
+    }
     update_arriving(tx, key, &mut next);
     if old != Some(&next) {
         tx.put_assignment(key, Some(next));
     }
+}
+
+/// The rendered bundle that its agent is most likely to have. A revision's own needs no keeping, as
+/// the Work's history has it.
+fn delta_base_after(old: &Assignment) -> Option<Arc<Digest>> {
+    let rendered = old.digest().filter(|_| old.rendering.is_some());
+    let has_reported = old.report.is_some();
+    let sent = rendered.filter(|_| has_reported).map(Arc::new);
+    old.delta_base.clone().or(sent)
 }
 
 /// Clears `arriving` once the copy has arrived.

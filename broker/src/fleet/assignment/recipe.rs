@@ -9,7 +9,7 @@ use towline_common::model::{
 use towline_proto::v1::Override;
 
 use super::{
-    chart_facts::{chart_facts, hash_facts_read_by},
+    chart_facts::{hash_facts_read_by, platform_for_charts},
     variables::cluster_variable,
 };
 use crate::{
@@ -54,7 +54,8 @@ pub(crate) fn recipe(
         .iter()
         .any(|name| in_workspace(name).is_some());
     if let Some(chart) = &template.chart {
-        recipe.facts = chart_facts(fleet, key).map(|facts| hash_facts_read_by(chart, &facts));
+        let platform = platform_for_charts(fleet, key);
+        recipe.facts = platform.map(|platform| hash_facts_read_by(chart, platform));
     }
     Some(recipe)
 }

@@ -10,7 +10,7 @@ use crate::fleet::{
     records::{Assignment, Key, RenderState},
 };
 
-/// After a cluster's facts have changed.
+/// After a cluster's platform has changed.
 pub(crate) fn follow_facts(tx: &mut Tx, cluster: &Key) {
     let fleet = Fleet::clone(tx);
     for (at, assignment) in fleet.assignments_on(cluster) {

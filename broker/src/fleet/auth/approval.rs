@@ -88,7 +88,7 @@ pub(crate) fn admit(
             time: tx.now,
             replaced: true,
         };
-        tx.put_revocation(replaced.identity, revocation);
+        tx.put_revocation(replaced.identity, Some(revocation));
         forget_reports(tx, key);
     }
     place_cluster(tx, key);

@@ -1,10 +1,12 @@
 //! Whose certificate still counts.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use towline_common::model::clock::Time;
 
 use crate::fleet::{
-    model::{error::IdentityError, fleet::Fleet},
-    records::{Cluster, Key, Member, Revocation},
+    model::{error::IdentityError, fleet::Fleet, tx::Tx},
+    records::{Cluster, Key, Member, RestoreHistory, Revocation},
 };
 
 /// What a certificate from one of the broker's own CAs says.
@@ -27,6 +29,30 @@ fn recorded<'a>(fleet: &'a Fleet, identity: &Identity) -> Option<(&'a Cluster, &
 /// Neither in use nor revoked: it joined in a past that the store has lost.
 pub(crate) fn is_unrecorded(fleet: &Fleet, identity: &Identity) -> bool {
     recorded(fleet, identity).is_none() && !fleet.revocations.contains_key(&identity.id)
+}
+
+/// Removes the revocations whose certificates have all run out. `lifetime` is how long one counts
+/// after it is issued, with its grace.
+pub(crate) fn remove_old_revocations(tx: &mut Tx, lifetime: Duration) {
+    let since = tx.now - lifetime;
+    let old = tx.revocations.iter().filter(|(_, it)| it.time < since);
+    let old: Vec<_> = old.map(|(identity, _)| identity.clone()).collect();
+    if old.is_empty() {
+        return;
+    }
+    for identity in old {
+        tx.put_revocation(identity, None);
+    }
+    tx.put_restores(RestoreHistory {
+        revocations_since: since.max(tx.restores.revocations_since),
+        ..RestoreHistory::clone(&tx.restores)
+    });
+}
+
+/// Whether the revocation of a certificate from this time may have been removed. Such a one can
+/// still be in date, if lifetimes were longer then or the grace is now.
+pub(crate) fn may_have_been_revoked(fleet: &Fleet, issued: Time) -> bool {
+    issued < fleet.restores.revocations_since
 }
 
 /// The record that a certificate speaks for. `member_uid` is checked where the request names one.

@@ -1,6 +1,6 @@
 //! Makes clusters' records, and sets their labels and settings.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use towline_common::model::{
     AtField, Invalid,
@@ -23,7 +23,7 @@ use crate::fleet::{
         event::Event,
         tx::Tx,
     },
-    placement::place::place_among,
+    placement::place::place_edited,
     records::{ClusterSettings, Key},
 };
 
@@ -86,19 +86,16 @@ pub(crate) fn place_clusters(
     drafts: &[ClusterDraft],
     outcomes: &[ApplyOutcome],
 ) -> BTreeMap<Key, Vec<Name>> {
+    let edited = drafts.iter().zip(outcomes);
+    let edited = edited.filter(|(_, outcome)| **outcome != ApplyOutcome::Unchanged);
+    let edited: Vec<_> = edited.map(|(draft, _)| &draft.key).collect();
+    place_edited(tx, edited.iter().copied());
+
     let mut losses = BTreeMap::<Key, Vec<Name>>::new();
-    let mut placed_whole = BTreeSet::new();
-    for (ClusterDraft { key, .. }, outcome) in drafts.iter().zip(outcomes) {
-        if *outcome == ApplyOutcome::Unchanged {
-            continue;
-        }
-        // A Work that is placed as a whole leaves all its clusters when the first of them is seen.
-        let held = tx.before().assignments_on(key);
-        let held = held.filter(|(_, assignment)| !assignment.is_leaving());
-        let held: Vec<_> = held.map(|(at, _)| at.work_key()).collect();
-        place_among(tx, key, &mut placed_whole);
-        for work in held {
-            if tx.live_work(&work).is_some() && !tx.holds(&work, &key.name) {
+    for key in edited {
+        for (at, old) in tx.before().assignments_on(key) {
+            let work = at.work_key();
+            if !old.is_leaving() && !tx.holds(&work, &key.name) && tx.live_work(&work).is_some() {
                 losses.entry(work).or_default().push(key.name.clone());
             }
         }

@@ -48,8 +48,10 @@ pub(crate) fn delete_cluster(
 /// Removes a record and its guests' records. No tombstone is sent, so the workloads stay.
 pub(crate) fn erase_cluster(tx: &mut Tx, key: &Key) {
     for record in tx.records_of(key).into_iter().rev() {
+        let mut had = Vec::new();
         for (at, _) in tx.copy_assignments_on(&record) {
             drop_assignment(tx, &at);
+            had.push(at.work_key());
         }
         let cluster = tx.clusters[&record].clone();
         for member in cluster.member_and_applicant() {
@@ -59,7 +61,7 @@ pub(crate) fn erase_cluster(tx: &mut Tx, key: &Key) {
         if tx.secrets.contains_key(&record) {
             tx.put_secrets(&record, None);
         }
-        place_without(tx, &record);
+        place_without(tx, &record, &had);
     }
 }
 
@@ -69,7 +71,7 @@ pub(crate) fn revoke_member(tx: &mut Tx, member: &Member) {
         time: tx.now,
         replaced: false,
     };
-    tx.put_revocation(member.identity.clone(), revocation);
+    tx.put_revocation(member.identity.clone(), Some(revocation));
 }
 
 /// Sends tombstones for everything on a record, which goes when the last is confirmed.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towline_common::model::{
     bundle::{Digest, PackedBundle},
+    delta::Delta,
     names::Name,
 };
 
@@ -16,10 +17,12 @@ pub(crate) enum RecordKey {
     Assignment(AssignmentKey),
     Authority,
     Broker(String),
+    BundleBase(Digest),
     Cluster(Key),
     Credential(Key),
     Freeze(FreezeKey),
     Notifier(Key),
+    Platform(Digest),
     RestoreHistory,
     Revocation(String),
     Token(String),
@@ -43,6 +46,8 @@ pub(crate) struct Changes {
     pub(crate) records: BTreeSet<RecordKey>,
     /// Bundles that came into use, with their content, and those that went out of it.
     pub(crate) bundles: BTreeMap<Digest, Option<PackedBundle>>,
+    /// How some of the new bundles are to be stored.
+    pub(crate) deltas: BTreeMap<Digest, Delta>,
     pub(crate) events: Vec<Event>,
     pub(crate) subjects: BTreeSet<Subject>,
     /// Assignments whose agent has something new to hear.
@@ -56,8 +61,14 @@ impl Changes {
     }
 
     pub(crate) fn absorb(&mut self, later: Self) {
+        // The first of a group is often the large one.
+        if self.is_empty() {
+            *self = later;
+            return;
+        }
         self.records.extend(later.records);
         self.bundles.extend(later.bundles);
+        self.deltas.extend(later.deltas);
         self.events.extend(later.events);
         self.subjects.extend(later.subjects);
         self.directives.extend(later.directives);

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::fleet::records::{
     AgentStatus, Assignment, AssignmentKey, Authority, BrokerLease, Cluster, ClusterSecrets,
-    Credential, Freeze, FreezeKey, Key, Notifier, RestoreHistory, Revocation, Source, Token, Work,
-    Workspace, WorkspaceSecrets,
+    Credential, Freeze, FreezeKey, Key, Notifier, Platform, RestoreHistory, Revocation, Source,
+    Token, Work, Workspace, WorkspaceSecrets,
 };
 
 /// The broker's whole state at one sequence.
@@ -50,6 +50,9 @@ pub(crate) struct Fleet {
     /// By id.
     pub(crate) brokers: OrdMap<String, Arc<BrokerLease>>,
     pub(crate) restores: Arc<RestoreHistory>,
+    pub(crate) platforms: OrdMap<Digest, Arc<Platform>>,
+    /// For each bundle that is stored as a delta, the whole one that it needs.
+    pub(crate) bundle_bases: OrdMap<Digest, Digest>,
 
     // Derived from the records above, and kept in step by `Tx`.
     /// By Work.
@@ -61,6 +64,7 @@ pub(crate) struct Fleet {
     /// By the UID of the kube-system namespace.
     pub(in crate::fleet) members: OrdMap<String, Key>,
     pub(in crate::fleet) bundle_uses: OrdMap<Digest, u32>,
+    pub(super) platform_uses: OrdMap<Digest, u32>,
     pub(in crate::fleet) rollout_index: RolloutIndex,
     /// Works on which time has a bearing: those with a rollout or a failover.
     pub(in crate::fleet) timed: OrdSet<Key>,
@@ -144,6 +148,10 @@ impl Fleet {
         within(&self.works, workspace, Name::default()).any(|(_, work)| work.has_charts())
     }
 
+    pub(crate) fn has_timed_works(&self) -> bool {
+        !self.timed.is_empty()
+    }
+
     pub(crate) fn uses_bundle(&self, digest: &Digest) -> bool {
         self.bundle_uses.contains_key(digest)
     }
@@ -164,6 +172,12 @@ impl Fleet {
     pub(crate) fn connectivity(&self, cluster: &Key) -> Connectivity {
         self.agent(cluster)
             .map_or(Connectivity::Silent, Connectivity::of)
+    }
+
+    /// None until the cluster's agent has sent facts.
+    pub(crate) fn platform(&self, cluster: &Key) -> Option<&Platform> {
+        let digest = self.agent(cluster)?.platform?;
+        self.platforms.get(&digest).map(Arc::as_ref)
     }
 
     pub(crate) fn claims(&self, cluster: &Key) -> Option<&Labels> {

@@ -12,5 +12,6 @@ pub(crate) mod message;
 pub(crate) mod objection;
 pub(crate) mod replay;
 pub(crate) mod rollout_index;
+mod shared_content;
 pub(crate) mod stopwatch;
 pub(crate) mod tx;

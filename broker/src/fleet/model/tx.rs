@@ -5,7 +5,7 @@ use std::{ops::Deref, sync::Arc};
 
 use imbl::OrdSet;
 use towline_common::model::{
-    bundle::{Digest, PackedBundle},
+    bundle::Digest,
     clock::Time,
     names::{Labels, Name},
 };
@@ -43,6 +43,8 @@ pub(crate) struct Tx {
     pub(in crate::fleet) departing: Vec<AssignmentKey>,
     /// What charts gave some clusters in a trial of this change, for the brake.
     pub(crate) forecast: Forecast,
+    /// The platforms that have lost their last cluster. Each may yet get another.
+    pub(super) unused_platforms: Vec<Digest>,
     /// By index in `changes.events`: the messages that are worded when the transaction ends.
     event_messages: Vec<(usize, Message)>,
 }
@@ -82,6 +84,7 @@ impl Tx {
             defers_content: false,
             departing: Vec::new(),
             forecast: Forecast::default(),
+            unused_platforms: Vec::new(),
             event_messages: Vec::new(),
         }
     }
@@ -94,6 +97,7 @@ impl Tx {
         if self.changes.is_empty() {
             return (self.before, Changes::default());
         }
+        self.remove_unused_content();
         for (index, message) in self.event_messages {
             self.changes.events[index].set_message(&format_message(message));
         }
@@ -215,8 +219,12 @@ impl Tx {
         self.changes.records.insert(RecordKey::Token(id.clone()));
     }
 
-    pub(in crate::fleet) fn put_revocation(&mut self, identity: String, revocation: Revocation) {
-        put(&mut self.fleet.revocations, &identity, Some(revocation));
+    pub(in crate::fleet) fn put_revocation(
+        &mut self,
+        identity: String,
+        revocation: Option<Revocation>,
+    ) {
+        put(&mut self.fleet.revocations, &identity, revocation);
         self.changes.records.insert(RecordKey::Revocation(identity));
     }
 
@@ -234,10 +242,6 @@ impl Tx {
     pub(in crate::fleet) fn put_restores(&mut self, history: RestoreHistory) {
         self.fleet.restores = Arc::new(history);
         self.changes.records.insert(RecordKey::RestoreHistory);
-    }
-
-    pub(in crate::fleet) fn add_bundle(&mut self, bundle: PackedBundle) {
-        self.changes.bundles.insert(bundle.digest, Some(bundle));
     }
 
     pub(in crate::fleet) fn touch_work(&mut self, key: &Key) {
@@ -271,23 +275,6 @@ impl Tx {
         });
     }
 
-    fn use_bundle(&mut self, digest: Digest) {
-        *self.fleet.bundle_uses.entry(digest).or_default() += 1;
-        // It went out of use earlier in this change, and must now stay in the store.
-        if matches!(self.changes.bundles.get(&digest), Some(None)) {
-            self.changes.bundles.remove(&digest);
-        }
-    }
-
-    fn release_bundle(&mut self, digest: Digest) {
-        let uses = self.fleet.bundle_uses.entry(digest).or_default();
-        *uses -= 1;
-        if *uses == 0 {
-            self.fleet.bundle_uses.remove(&digest);
-            self.changes.bundles.insert(digest, None);
-        }
-    }
-
     pub(in crate::fleet) fn put_work(&mut self, key: &Key, work: Option<Work>) {
         if let Some(work) = &work {
             for revision in work.revisions() {
@@ -313,6 +300,8 @@ impl Tx {
         let old = put(&mut self.fleet.clusters, key, cluster);
         let new = self.clusters.get(key).cloned();
         self.index_members(key, old.as_deref(), new.as_deref());
+        let platform = |cluster: Option<&Cluster>| cluster?.agent.platform;
+        self.recount_platforms(platform(old.as_deref()), platform(new.as_deref()));
         let host = key.host();
         if host != *key {
             let guest = (host.clone(), key.workspace.clone());
@@ -357,8 +346,18 @@ impl Tx {
         key: &AssignmentKey,
         assignment: Option<Assignment>,
     ) {
-        let old = put(&mut self.fleet.assignments, key, assignment);
-        let new = self.assignments.get(key).cloned();
+        self.put_shared_assignment(key, assignment.map(Arc::new));
+    }
+
+    pub(super) fn put_shared_assignment(
+        &mut self,
+        key: &AssignmentKey,
+        new: Option<Arc<Assignment>>,
+    ) {
+        let old = match &new {
+            Some(new) => self.fleet.assignments.insert(key.clone(), new.clone()),
+            None => self.fleet.assignments.remove(key),
+        };
         let old = old.as_deref();
         let new = new.as_deref();
         if let Some(new) = new
@@ -388,12 +387,7 @@ impl Tx {
         let old_bundles = || old.into_iter().flat_map(Assignment::bundles);
         let new_bundles = || new.into_iter().flat_map(Assignment::bundles);
         if !new_bundles().eq(old_bundles()) {
-            for digest in new_bundles() {
-                self.use_bundle(digest);
-            }
-            for digest in old_bundles() {
-                self.release_bundle(digest);
-            }
+            self.recount_bundles(old_bundles().collect(), new_bundles());
         }
         // The new value of a property, if it has changed.
         let changed = |property: fn(&Assignment) -> bool| {

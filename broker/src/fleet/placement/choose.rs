@@ -1,5 +1,7 @@
 //! Chooses a Work's clusters from among those that its placement allows.
 
+use std::collections::BTreeSet;
+
 use super::{
     filter::{Candidate, candidates},
     spread::pick_spread,
@@ -12,17 +14,26 @@ use crate::fleet::{
 pub(crate) fn choose_clusters<'a>(
     fleet: &'a Fleet,
     key: &'a Key,
-    work: &Work,
+    work: &'a Work,
 ) -> Vec<Candidate<'a>> {
-    let mut allowed = candidates(fleet, key, work);
-    allowed.retain(|candidate| !work.failed_over.contains(&candidate.key.name));
+    choose_among(fleet, key, work, candidates(fleet, key, work))
+}
+
+pub(super) fn choose_among<'a>(
+    fleet: &'a Fleet,
+    key: &'a Key,
+    work: &Work,
+    allowed: impl Iterator<Item = Candidate<'a>>,
+) -> Vec<Candidate<'a>> {
+    let allowed = allowed.filter(|candidate| !work.failed_over.contains(&candidate.key.name));
     let placement = work.placement();
     let Some(count) = placement.count else {
-        return allowed;
+        return allowed.collect();
     };
     let count = count as usize;
-    let holds = |candidate: &Candidate<'_>| fleet.holds(key, &candidate.key.name);
-    let (mut kept, mut spare): (Vec<_>, Vec<_>) = allowed.into_iter().partition(holds);
+    let holders: BTreeSet<_> = fleet.holders(key).collect();
+    let holds = |candidate: &Candidate<'_>| holders.contains(&candidate.key.name);
+    let (mut kept, mut spare): (Vec<_>, Vec<_>) = allowed.partition(holds);
     if work.failover_after().is_some() {
         let is_up = |it: &Candidate<'_>| fleet.connectivity(it.key) == Connectivity::Up;
         spare.retain(is_up);

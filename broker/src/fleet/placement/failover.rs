@@ -3,7 +3,10 @@
 
 use towline_common::model::{names::Name, states::AssignmentState, text::list_some};
 
-use super::{filter::candidates, place::place_work};
+use super::{
+    filter::{candidates, candidates_among},
+    place::place_work,
+};
 use crate::fleet::{
     assignment::{issue::Reissue, removal::unassign},
     hold::active::freezes_of_work,
@@ -62,7 +65,7 @@ pub(crate) fn next_failover_action(
         .holders(key)
         .cloned()
         .partition(|name| work.failed_over.contains(name));
-    if chosen.len() < placement.count() as usize && clusters.spares() > 0 {
+    if chosen.len() < placement.count() as usize && clusters.spares(1) > 0 {
         return Some(FailoverAction::Fill);
     }
     let is_healthy = |name| clusters.is_healthy(name);
@@ -77,7 +80,7 @@ pub(crate) fn next_failover_action(
     let mut overdue: Vec<_> = chosen.iter().filter(is_overdue).cloned().collect();
     // Taking a cluster back removes nothing that runs, so it is safe also while most are silent.
     let needs_more = chosen.is_empty() || !overdue.is_empty();
-    if needs_more && !work.failed_over.is_empty() && clusters.spares() == 0 {
+    if needs_more && !work.failed_over.is_empty() && clusters.spares(1) == 0 {
         let returned = clusters.returned();
         if !returned.is_empty() {
             return Some(FailoverAction::Readmit(returned));
@@ -95,7 +98,7 @@ pub(crate) fn next_failover_action(
     }
     // Replicas can go to the clusters that remain; a whole copy needs a spare one.
     if !work.divides_replicas() || reachable.is_empty() {
-        overdue.truncate(clusters.spares());
+        overdue.truncate(clusters.spares(overdue.len()));
     }
     (!overdue.is_empty()).then_some(FailoverAction::Replace(overdue))
 }
@@ -135,24 +138,25 @@ impl WorkClusters<'_> {
     }
 
     fn allowed(&self) -> impl Iterator<Item = &Name> {
-        let allowed = candidates(self.fleet, self.key, self.work);
-        allowed.into_iter().map(|candidate| &candidate.key.name)
+        candidates(self.fleet, self.key, self.work).map(|candidate| &candidate.key.name)
     }
 
-    /// How many could take the Work, and do not have it.
-    fn spares(&self) -> usize {
+    /// How many could take the Work, and do not have it. It counts no further than `enough`.
+    fn spares(&self, enough: usize) -> usize {
         let is_spare = |name: &&Name| {
             !self.fleet.holds(self.key, name)
                 && !self.work.failed_over.contains(*name)
                 && self.is_up(name)
         };
-        self.allowed().filter(is_spare).count()
+        self.allowed().filter(is_spare).take(enough).count()
     }
 
     /// Those that failed over, and could take the Work again.
     fn returned(&self) -> Vec<Name> {
-        let has_returned = |name: &&Name| self.work.failed_over.contains(*name) && self.is_up(name);
-        self.allowed().filter(has_returned).cloned().collect()
+        let names = self.work.failed_over.iter().cloned();
+        let allowed = candidates_among(self.fleet, self.key, self.work, names);
+        let allowed = allowed.map(|candidate| candidate.key.name.clone());
+        allowed.filter(|name| self.is_up(name)).collect()
     }
 }
 

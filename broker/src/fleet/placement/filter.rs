@@ -88,20 +88,38 @@ pub(crate) struct Candidate<'a> {
 }
 
 /// The clusters that the placement allows, before any counting.
-pub(crate) fn candidates<'a>(fleet: &'a Fleet, key: &'a Key, work: &Work) -> Vec<Candidate<'a>> {
-    let allowed = |(at, cluster): (&'a Key, &'a Arc<Cluster>)| {
-        let is_allowed = filter_reason(fleet, key, work, at, cluster).is_none();
-        is_allowed.then_some(Candidate { key: at, cluster })
-    };
+pub(crate) fn candidates<'a>(
+    fleet: &'a Fleet,
+    key: &'a Key,
+    work: &'a Work,
+) -> Box<dyn Iterator<Item = Candidate<'a>> + 'a> {
     let names = &work.placement().clusters;
     if names.is_empty() {
         let all = within(&fleet.clusters, &key.workspace, Name::default());
-        return all.filter_map(allowed).collect();
+        return Box::new(all.filter_map(|record| if_allowed(fleet, key, work, record)));
     }
+    let names = names.iter().filter_map(|name| Name::cluster(name).ok());
+    Box::new(candidates_among(fleet, key, work, names))
+}
+
+/// Those of the [`candidates`] that have these names.
+pub(crate) fn candidates_among<'a>(
+    fleet: &'a Fleet,
+    key: &'a Key,
+    work: &'a Work,
+    names: impl Iterator<Item = Name>,
+) -> impl Iterator<Item = Candidate<'a>> {
     names
-        .iter()
-        .filter_map(|name| Name::cluster(name).ok())
         .filter_map(|name| fleet.clusters.get_key_value(&key.beside(&name)))
-        .filter_map(allowed)
-        .collect()
+        .filter_map(|record| if_allowed(fleet, key, work, record))
+}
+
+fn if_allowed<'a>(
+    fleet: &Fleet,
+    work_key: &Key,
+    work: &Work,
+    (key, cluster): (&'a Key, &'a Arc<Cluster>),
+) -> Option<Candidate<'a>> {
+    let is_allowed = filter_reason(fleet, work_key, work, key, cluster).is_none();
+    is_allowed.then_some(Candidate { key, cluster })
 }

@@ -35,6 +35,9 @@ pub(crate) fn pick_spread<'a>(
     spare: Vec<Candidate<'a>>,
     count: usize,
 ) -> Vec<Candidate<'a>> {
+    if kept.len() == count {
+        return kept;
+    }
     let (mut chosen, pool) = if kept.len() > count {
         (Vec::new(), kept)
     } else {

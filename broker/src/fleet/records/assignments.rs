@@ -109,6 +109,14 @@ pub(crate) struct Assignment {
     /// The `checks` of the report in which one was breached, and a `message` about it.
     #[serde(rename = "breach", default, skip_serializing_if = "Option::is_none")]
     pub(crate) breach: Option<Encoded<AssignmentStatus>>,
+    /// The rendered bundle that the agent had before this one, until it has this one. A delta is
+    /// made from it.
+    #[serde(
+        rename = "delta_base",
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub(crate) delta_base: Option<Arc<Digest>>,
 }
 
 impl Assignment {
@@ -139,6 +147,7 @@ impl Assignment {
             was_healthy: false,
             soak: None,
             breach: None,
+            delta_base: None,
         }
     }
 
@@ -191,7 +200,12 @@ impl Assignment {
     /// Those that must stay in the store for it.
     pub(crate) fn bundles(&self) -> impl Iterator<Item = Digest> {
         let outputs = self.chart.iter().flat_map(|chart| &chart.outputs);
-        outputs.map(|output| output.bundle).chain(self.digest())
+        let objects = self.report.as_ref().and_then(|report| report.objects);
+        outputs
+            .map(|output| output.bundle)
+            .chain(self.digest())
+            .chain(self.delta_base.as_deref().copied())
+            .chain(objects)
     }
 
     pub(crate) fn running_chart(&self) -> Option<&RunningChart> {
@@ -468,12 +482,20 @@ pub(crate) struct Report {
     pub(crate) time: Time,
     #[serde(rename = "status")]
     pub(crate) status: Encoded<AssignmentStatus>,
+    /// Set if `status` lacks its list of objects, which no decision reads. That is stored as a
+    /// bundle is, once for all the clusters that report the same.
+    #[serde(rename = "objects", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) objects: Option<Digest>,
     /// It answered the same desired state under other health rules.
     #[serde(rename = "is_carried", default, skip_serializing_if = "is_default")]
     pub(crate) is_carried: bool,
 }
 
 impl Report {
+    pub(crate) fn says_the_same_as(&self, other: &Self) -> bool {
+        self.status == other.status && self.objects == other.objects
+    }
+
     pub(crate) fn waits_for_dependency(&self) -> bool {
         self.state == AssignmentState::Pending
             && self.status.decode().reason == "WaitingForDependency"

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use towline_common::model::{clock::Time, names::Name};
 
+use super::encoding::is_default;
+
 /// The broker's identity and its certificate authorities.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Authority {
@@ -44,6 +46,13 @@ pub(crate) struct RestoreHistory {
     /// The same for single Works, by workspace and name.
     #[serde(rename = "overruled_works")]
     pub(crate) overruled_works: BTreeMap<Name, BTreeMap<Name, u64>>,
+    /// Revocations from before this time have been removed.
+    #[serde(
+        rename = "revocations_since",
+        default,
+        skip_serializing_if = "is_default"
+    )]
+    pub(crate) revocations_since: Time,
 }
 
 /// A running broker of a shared store.

@@ -191,9 +191,13 @@ pub(crate) struct AgentStatus {
     #[serde(rename = "cannot_write")]
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) cannot_write: bool,
-    #[serde(rename = "facts")]
-    pub(crate) facts: Option<Encoded<ClusterFacts>>,
-    /// The claims in `facts`, decoded for placement.
+    /// Only until the migration from format 1, which kept them all here.
+    #[serde(rename = "facts", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) unmigrated_facts: Option<Encoded<ClusterFacts>>,
+    /// None until the agent has sent its first facts. Decisions read only this and the claims, so
+    /// the other facts are in no record.
+    #[serde(rename = "platform", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) platform: Option<Digest>,
     #[serde(rename = "claims", default, skip_serializing_if = "is_default")]
     pub(crate) claims: Arc<Labels>,
     /// The id of the broker that has the latest session. Empty unless the store is shared.

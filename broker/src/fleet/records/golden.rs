@@ -119,6 +119,7 @@ fn an_assignment_is_stored_as_it_always_was() {
             state: AssignmentState::Healthy,
             time: Time(6),
             status: encoded(),
+            objects: Some(DIGEST),
             is_carried: true,
         }),
         rendering: Some(Arc::new(Rendering {
@@ -163,6 +164,7 @@ fn an_assignment_is_stored_as_it_always_was() {
         was_healthy: true,
         soak: Some(encoded()),
         breach: Some(encoded()),
+        delta_base: Some(Arc::new(DIGEST)),
     };
     let stored = json!({
         "sequence": 1, "ordered_at": 2, "lacks_health_rules": true,
@@ -170,7 +172,9 @@ fn an_assignment_is_stored_as_it_always_was() {
         "suspend": true, "settled": 4,
         "report": {
             "sequence": 5, "state": "Healthy", "time": 6, "status": "AQID", "is_carried": true,
+            "objects": digest_json(),
         },
+        "delta_base": digest_json(),
         "rendering": {
             "revision": 7, "inputs": digest_json(), "progress": {"Failed": "why"},
             "change": 17, "confirmed": true,
@@ -340,7 +344,8 @@ fn a_cluster_is_stored_as_it_always_was() {
             clock_skew_seconds: -7,
             api_problem: Some("down".into()),
             cannot_write: true,
-            facts: Some(encoded()),
+            unmigrated_facts: Some(encoded()),
+            platform: Some(DIGEST),
             claims: Arc::new(labels()),
             broker: "broker".into(),
         },
@@ -366,7 +371,7 @@ fn a_cluster_is_stored_as_it_always_was() {
             "session": 2, "confirmed": 3, "connected": true, "last_seen": 4, "silent_since": 5,
             "agent_version": "1.0", "capabilities": ["work.v1"], "certificate_expiry": 6,
             "clock_skew_seconds": -7, "api_problem": "down", "cannot_write": true,
-            "facts": "AQID", "claims": {"env": "prod"}, "broker": "broker",
+            "facts": "AQID", "platform": digest_json(), "claims": {"env": "prod"}, "broker": "broker",
         },
         "settings": {
             "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}],
@@ -622,8 +627,12 @@ fn workspaces_restores_and_leases_are_stored_as_they_always_were() {
         gaps: vec![(1, 2)],
         overruled: 3,
         overruled_works: [(name("shop"), [(name("web"), 4)].into())].into(),
+        revocations_since: Time(5),
     };
-    let stored = json!({"gaps": [[1, 2]], "overruled": 3, "overruled_works": {"shop": {"web": 4}}});
+    let stored = json!({
+        "gaps": [[1, 2]], "overruled": 3, "overruled_works": {"shop": {"web": 4}},
+        "revocations_since": 5,
+    });
     assert_stored_as(restores, stored);
 
     let lease = BrokerLease {
@@ -730,4 +739,19 @@ fn a_freeze_is_stored_as_it_always_was() {
         "sequence": 3,
     });
     assert_stored_as(freeze, stored);
+}
+
+#[test]
+fn a_platform_is_stored_and_named_as_it_always_was() {
+    let api = towline_proto::v1::ServedApi {
+        group_version: "v1".into(),
+        kinds: vec!["Pod".into()],
+    };
+    let platform = super::Platform::new("v1.34.0".into(), vec![api]);
+    assert_eq!(
+        platform.digest().to_string(),
+        "sha256:e7b6c5d80f5f48b36284935fd951b1e17b9643de27112fbd830cd98eadd4cf4f"
+    );
+    let stored = json!({"kubernetes_version": "v1.34.0", "apis": "KgkKAnYxEgNQb2Q="});
+    assert_stored_as(platform, stored);
 }

@@ -71,7 +71,7 @@ pub(crate) fn update_awaited(tx: &mut Tx, key: &Key) {
         let was_moving = has_retained(before);
         let old_vacancies = vacancies(before, key, old);
         let allowed = candidates(before, key, old);
-        let allowed: BTreeSet<_> = allowed.iter().map(|it| &it.key.name).collect();
+        let allowed: BTreeSet<_> = allowed.map(|it| &it.key.name).collect();
         // A cluster that could not take the Work before the move either is no part of it.
         let was_absent = |name: &Name| {
             old_vacancies.contains(name) || (old.names_cluster(name) && !allowed.contains(name))

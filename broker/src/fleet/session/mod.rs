@@ -3,5 +3,7 @@
 pub(crate) mod brokers;
 pub(crate) mod freeze_orders;
 pub(crate) mod lifecycle;
+pub(crate) mod migration;
 pub(crate) mod report;
 mod report_events;
+pub(crate) mod update;

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 
 use towline_common::model::{
-    names::Labels,
+    bundle::{PackedBundle, compress},
     states::{AssignmentState, WORK_REMOVED},
 };
-use towline_proto::v1::{AssignmentStatus, ClusterFacts};
 
 use super::{
     lifecycle::check_lease,
     report_events::{record_change_of_state, record_repair},
+    update::{StatusUpdate, WorkUpdate},
 };
 use crate::fleet::{
     assignment::{
         divergence::follow_reported_divergence,
         issue::update_arriving,
-        redaction::{has_secrets, redact_secrets, redact_status},
         removal::drop_assignment,
         soak::{breach_in, update_soak},
         stalled::{follow_facts, resume_stalled_renders},
@@ -34,49 +33,6 @@ use crate::fleet::{
     rollout::progress::restart_deadlines_of_dependents,
 };
 
-/// What an agent says of its cluster.
-pub(crate) struct ReportedFacts {
-    pub(crate) encoded: Encoded<ClusterFacts>,
-    /// Those in `encoded`, at hand for placement.
-    pub(crate) claims: Labels,
-}
-
-/// One message of an agent, already checked against the limits.
-#[derive(Default)]
-pub(crate) struct StatusUpdate {
-    /// None if the message does not say, and `Some(None)` if the API server is ready.
-    pub(crate) api_problem: Option<Option<String>>,
-    /// Counts with `api_problem`.
-    pub(crate) cannot_write: bool,
-    pub(crate) facts: Option<ReportedFacts>,
-    pub(crate) clock_skew_seconds: Option<i32>,
-    /// The agent has reported on all that it holds.
-    pub(crate) caught_up: bool,
-    pub(crate) works: Vec<WorkUpdate>,
-}
-
-impl StatusUpdate {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.api_problem.is_none()
-            && self.facts.is_none()
-            && self.clock_skew_seconds.is_none()
-            && !self.caught_up
-            && self.works.is_empty()
-    }
-}
-
-/// An agent's answer to the directive with this `sequence`.
-pub(crate) struct WorkUpdate {
-    pub(crate) work: Key,
-    pub(crate) sequence: u64,
-    pub(crate) state: AssignmentState,
-    pub(crate) status: Encoded<AssignmentStatus>,
-    /// `status` has a `last_repair`. Most reports are stored without being decoded.
-    pub(crate) has_repair: bool,
-    /// A tombstone has been carried out.
-    pub(crate) removed: bool,
-}
-
 /// Records what an agent says, and places its cluster again if a fact that placement reads has
 /// changed. Writes only what differs, so an agent that repeats itself does not touch the store.
 pub(crate) fn record_update(
@@ -93,12 +49,12 @@ pub(crate) fn record_update(
     }
     check_lease(tx, &old.broker)?;
     let works = std::mem::take(&mut update.works);
-    let placement_facts_changed = match &update.facts {
-        Some(facts) => old.facts.is_none() || facts.claims != *old.claims,
-        None => false,
-    };
-    let agent = updated_agent(old, update);
-    let has_new_facts = agent.facts != old.facts;
+    let facts = update.facts.take();
+    let mut agent = updated_agent(old, update);
+    let platform = facts.map(|facts| facts.put_in(&mut agent));
+    let has_new_platform = agent.platform != old.platform;
+    let has_first_facts = has_new_platform && old.platform.is_none();
+    let placement_facts_changed = has_first_facts || agent.claims != old.claims;
     let can_answer = |agent: &AgentStatus| agent.connected && agent.api_problem.is_none();
     let has_returned = can_answer(&agent) && (!can_answer(old) || agent.confirmed != old.confirmed);
     if agent != *old {
@@ -108,11 +64,14 @@ pub(crate) fn record_update(
         };
         tx.put_cluster(host, Some(next));
     }
+    if let Some((digest, platform)) = platform {
+        tx.add_platform(digest, platform);
+    }
     let records = tx.records_of(host);
     for record in &records {
         if placement_facts_changed {
             place_cluster(tx, record);
-        } else if has_new_facts {
+        } else if has_new_platform {
             follow_facts(tx, record);
         }
     }
@@ -135,12 +94,6 @@ fn updated_agent(old: &AgentStatus, update: StatusUpdate) -> AgentStatus {
         agent.api_problem = problem;
         agent.cannot_write = update.cannot_write;
     }
-    if let Some(ReportedFacts { encoded, claims }) = update.facts {
-        agent.facts = Some(encoded);
-        if claims != *agent.claims {
-            agent.claims = Arc::new(claims);
-        }
-    }
     if let Some(seconds) = update.clock_skew_seconds {
         agent.clock_skew_seconds = seconds;
     }
@@ -157,20 +110,18 @@ fn record_work_update(tx: &mut Tx, host: &Key, update: WorkUpdate) {
         return;
     };
     let is_answer = assignment.sequence == update.sequence;
+    let status = update.status;
     if !update.removed && (is_answer || stands_in(&assignment, update.sequence)) {
-        let mut report = Report {
+        let report = Report {
             sequence: update.sequence,
             state: update.state,
             time: tx.now,
-            status: update.status,
+            status: status.summary,
+            objects: status.objects.as_ref().map(|list| list.digest),
             is_carried: false,
         };
-        if has_secrets(tx, &key.cluster) {
-            let mut status = report.status.decode();
-            redact_status(tx, &key.cluster, &mut status);
-            report.status = Encoded::new(&status);
-        }
-        if update.has_repair {
+        let new_list = status.objects.filter(|list| !tx.uses_bundle(&list.digest));
+        if status.has_repair {
             record_repair(tx, &key, &assignment, &report);
         }
         if is_answer {
@@ -178,9 +129,14 @@ fn record_work_update(tx: &mut Tx, host: &Key, update: WorkUpdate) {
         } else {
             record_earlier_health(tx, &key, &assignment, report);
         }
+        if let Some(list) = new_list.filter(|list| tx.uses_bundle(&list.digest)) {
+            tx.add_bundle(PackedBundle {
+                digest: list.digest,
+                bytes: compress(&list.encoded),
+            });
+        }
     } else if is_answer && assignment.has_tombstone() {
-        let mut message = update.status.decode().message;
-        redact_secrets(tx, &key.cluster, &mut message);
+        let message = status.summary.decode().message;
         tx.record_state(Event::new(WORK_REMOVED, message).on_assignment(&key));
         drop_assignment(tx, &key);
         finish_removing_cluster(tx, &key.cluster);
@@ -242,6 +198,7 @@ fn record_report(tx: &mut Tx, key: &AssignmentKey, assignment: &Assignment, mut 
     }
     if state != AssignmentState::Pending || report.waits_for_dependency() {
         next.resending = false;
+        next.delta_base = None;
     }
     if stops_waiting {
         restart_deadlines_of_dependents(tx, key);
@@ -274,7 +231,7 @@ fn record_earlier_health(
 ) {
     use AssignmentState::{Degraded, Failed, Healthy, Progressing};
     let last = assignment.report.as_ref();
-    if last.is_some_and(|last| last.status == report.status) {
+    if last.is_some_and(|last| last.says_the_same_as(&report)) {
         return;
     }
     let was_well = last.is_some_and(|last| matches!(last.state, Healthy | Degraded));
@@ -292,7 +249,7 @@ fn record_earlier_health(
 /// A report that repeats the last one still counts where the broker waits for an answer.
 fn changes_nothing(assignment: &Assignment, report: &Report) -> bool {
     let last = assignment.answer();
-    let is_repeated = last.is_some_and(|last| last.status == report.status && !last.is_carried);
+    let is_repeated = last.is_some_and(|last| last.says_the_same_as(report) && !last.is_carried);
     let is_in_rollout = assignment.is_current()
         && assignment
             .progress

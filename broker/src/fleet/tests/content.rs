@@ -6,8 +6,11 @@ use super::world::{World, key, spec};
 use crate::{
     api::views::assignments::assignment_view,
     fleet::{
-        records::{AssignmentKey, Encoded},
-        session::report::{ReportedFacts, StatusUpdate, record_update},
+        records::AssignmentKey,
+        session::{
+            report::record_update,
+            update::{DecisiveFacts, StatusUpdate},
+        },
     },
 };
 
@@ -33,10 +36,10 @@ fn content_that_takes_claims_waits_for_the_first_facts_and_does_not_fail() {
             .reason
     };
     assert_eq!(reason(&mut world), "AwaitingClaims");
-    let facts = Some(ReportedFacts {
-        encoded: Encoded::new(&ClusterFacts::default()),
+    let facts = Some(DecisiveFacts::take_from(&mut ClusterFacts {
         claims: [("zone".into(), "north".into())].into(),
-    });
+        ..ClusterFacts::default()
+    }));
     let (identity, session) = world.agents["a"].clone();
     world
         .commit(|tx| {

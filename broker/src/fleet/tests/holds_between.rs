@@ -16,9 +16,11 @@ use super::{
 use crate::fleet::{
     assignment::{directive::directive, withheld_directive::add_start_terms},
     model::held_work::HeldWork,
-    records::Encoded,
     rollout::commands::RolloutCommand,
-    session::report::{StatusUpdate, WorkUpdate, record_update},
+    session::{
+        report::record_update,
+        update::{ReportedStatus, StatusUpdate, WorkUpdate},
+    },
     work::control::control_rollout,
 };
 
@@ -213,8 +215,7 @@ fn what_runs_while_a_directive_is_withheld_can_still_be_seen_to_break() {
                 work: key("web"),
                 sequence: earlier,
                 state,
-                status: Encoded::new(&status),
-                has_repair: false,
+                status: ReportedStatus::new(&world.fleet, &key("a"), status),
                 removed: false,
             }],
             ..StatusUpdate::default()

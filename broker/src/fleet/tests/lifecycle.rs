@@ -32,7 +32,8 @@ use crate::{
         recovery::resolve::resolve_for_broker,
         session::{
             lifecycle::{Hello, open_session},
-            report::{StatusUpdate, record_update},
+            report::record_update,
+            update::StatusUpdate,
         },
         work::{delete::delete_work, settings::edit_settings},
     },

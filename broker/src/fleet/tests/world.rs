@@ -46,12 +46,13 @@ use crate::{
             stopwatch::Stopwatch,
             tx::Tx,
         },
-        records::{Assignment, AssignmentKey, DeleteRequest, Desired, Encoded, Key, RenderState},
+        records::{Assignment, AssignmentKey, DeleteRequest, Desired, Key, RenderState},
         recovery::gaps::record_gap,
         session::{
             brokers::start_alone,
             lifecycle::{Hello, close_session, open_session},
-            report::{StatusUpdate, WorkUpdate, record_update},
+            report::record_update,
+            update::{ReportedStatus, StatusUpdate, WorkUpdate},
         },
         status::work::work_condition,
         work::{
@@ -394,21 +395,19 @@ impl World {
             return;
         };
         let removed = matches!(assignment.desired, Desired::Remove { .. }) && status.reason != HELD;
-        let has_repair = status.last_repair.is_some();
         let digest = assignment.digest().map(|digest| digest.to_string());
-        let status = Encoded::new(&v1::AssignmentStatus {
+        let status = v1::AssignmentStatus {
             state: state.to_string(),
             revision: assignment.desired.revision().unwrap_or_default(),
             digest: digest.unwrap_or_default(),
             ..status
-        });
+        };
         let update = WorkUpdate {
             work: key(work),
             sequence: assignment.sequence,
             state,
-            status,
+            status: ReportedStatus::new(&self.fleet, &key(cluster), status),
             removed,
-            has_repair,
         };
         let (identity, session) = self.agents[cluster].clone();
         self.commit(|tx| {
@@ -541,6 +540,12 @@ fn copy(fleet: &Fleet, key: &RecordKey) -> Record {
         }
         RecordKey::Authority => Record::Authority(stored(&fleet.authority)),
         RecordKey::Broker(id) => Record::Broker(id.clone(), stored(fleet.brokers.get(&id))),
+        RecordKey::BundleBase(digest) => {
+            Record::BundleBase(digest, stored(fleet.bundle_bases.get(&digest)))
+        }
+        RecordKey::Platform(digest) => {
+            Record::Platform(digest, stored(fleet.platforms.get(&digest)))
+        }
         RecordKey::Cluster(key) => Record::Cluster(key.clone(), stored(fleet.clusters.get(&key))),
         RecordKey::Freeze(key) => Record::Freeze(key.clone(), stored(fleet.freezes.get(&key))),
         RecordKey::Notifier(key) => {

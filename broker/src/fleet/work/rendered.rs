@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use towline_common::model::{
     bundle::{Digest, PackedBundle},
+    delta::Delta,
     manifest::ObjectId,
 };
 
@@ -43,6 +44,8 @@ pub(crate) struct Content {
     pub(crate) chart: Option<ChartContent>,
     /// The objects of the output that the cluster has, where its history needs them.
     pub(crate) replaced: Arc<BTreeSet<ObjectId>>,
+    /// Smaller forms of the bundle and of the chart's output, by their digests.
+    pub(crate) deltas: Vec<(Digest, Delta)>,
 }
 
 /// The output of helm that went into some content.
@@ -166,6 +169,8 @@ fn record_content(tx: &mut Tx, at: &AssignmentKey, revision: &Revision, content:
             Err(state) => return record_state(tx, at, revision, state),
         }
     }
+    let deltas = content.deltas.iter();
+    let new_deltas: Vec<_> = deltas.filter(|(it, _)| !tx.uses_bundle(it)).collect();
     let digest = content.bundle.as_ref().map(|bundle| bundle.digest);
     next.desired = Desired::Run {
         revision: revision.number,
@@ -181,6 +186,9 @@ fn record_content(tx: &mut Tx, at: &AssignmentKey, revision: &Revision, content:
         _ => next.rendering = None,
     }
     issue(tx, at, next, Notify::IfChanged);
+    for (digest, delta) in new_deltas {
+        tx.store_as_delta(*digest, delta);
+    }
 }
 
 fn next_chart(

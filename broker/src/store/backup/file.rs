@@ -19,7 +19,7 @@ use crate::{
     fleet::model::event::Event,
     store::{
         cipher::Cipher,
-        database::{Entry, Row, parse_digest},
+        database::{Entry, FactsRow, Row, parse_digest},
     },
 };
 
@@ -33,7 +33,7 @@ const MAX_SEAL_BYTES: u64 = 1024;
 /// One [`Entry`].
 #[derive(Message)]
 struct Frame {
-    #[prost(oneof = "RecordContent", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "RecordContent", tags = "1, 2, 3, 4, 5")]
     content: Option<RecordContent>,
 }
 
@@ -47,6 +47,8 @@ enum RecordContent {
     Bundle(Bundle),
     #[prost(message, tag = "4")]
     Event(StoredEvent),
+    #[prost(message, tag = "5")]
+    Facts(FactsRow),
 }
 
 #[derive(Message)]
@@ -116,6 +118,7 @@ fn encode(entry: Entry) -> Vec<u8> {
             data,
         }),
         Entry::Event(event) => RecordContent::Event(event.into()),
+        Entry::Facts(row) => RecordContent::Facts(row),
     };
     Frame {
         content: Some(content),
@@ -131,6 +134,7 @@ fn decode(frame: &[u8]) -> Option<Entry> {
             Entry::Bundle(parse_digest(digest).ok()?, data)
         }
         RecordContent::Event(event) => Entry::Event(event.into()),
+        RecordContent::Facts(row) => Entry::Facts(row),
     })
 }
 

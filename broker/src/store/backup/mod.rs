@@ -14,7 +14,7 @@ use super::{
     cipher::Cipher,
     database::Entry,
     error::{DatabaseError, StoreError},
-    rows,
+    facts, rows, sealed_bundle,
 };
 use crate::fleet::{Record, records::Grant};
 
@@ -24,6 +24,7 @@ fn count(summary: &mut BackupSummary, entry: &Entry) {
         Entry::Record(_) => summary.records += 1,
         Entry::Bundle(..) => summary.bundles += 1,
         Entry::Event(_) => summary.events += 1,
+        Entry::Facts(_) => {}
     }
 }
 
@@ -70,7 +71,10 @@ fn check_readable(entry: Entry, cipher: &Cipher) -> Result<(), StoreError> {
             rows::decode(row, cipher)?;
         }
         Entry::Bundle(digest, sealed) => {
-            rows::open_bundle(digest, sealed, cipher)?;
+            sealed_bundle::open(digest, sealed, cipher)?;
+        }
+        Entry::Facts(row) => {
+            facts::read_row(&row)?;
         }
         Entry::Head(_) | Entry::Event(_) => {}
     }

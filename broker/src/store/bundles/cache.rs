@@ -1,128 +1,158 @@
-//! Keeps one copy of a bundle however many agents are being sent it, and the newest kept at hand.
+//! Reads bundles from the store, once for all who want one at the same time.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Weak},
+use std::sync::Arc;
+
+use tokio::{sync::Semaphore, task::spawn_blocking};
+use towline_common::model::{
+    bundle::{Digest, PackedBundle},
+    delta::Delta,
 };
 
-use dashmap::DashMap;
-use parking_lot::Mutex;
-use tokio::sync::{OnceCell, Semaphore};
-use towline_common::model::bundle::{Digest, PackedBundle};
-
+use super::shared::{Cell, SharedCells};
 use crate::store::{
     Store,
-    error::{DatabaseError, StoreError},
+    error::{Corruption, DatabaseError, StoreError},
+    sealed_bundle::StoredBundle,
 };
 
-/// How many large Works are read at once; each may take some hundreds of MiB.
+/// How many jobs of one lane run at once. A large one may take some hundreds of MiB.
 const MAX_BLOCKING_JOBS: usize = 2;
-/// How much of the newest bundles stays in memory when nobody uses them.
-const RECENT_BYTES: usize = 4 << 20;
-/// What an entry costs beside its content.
-const ENTRY_BYTES: usize = 256;
-const MIN_INSERTS_PER_SWEEP: usize = 1024;
-
-/// Empty until loaded. The bundle stays in memory for as long as somebody holds this.
-pub(crate) type SharedBundle = Arc<OnceCell<PackedBundle>>;
+/// A job for an agent is large if it opens more than this.
+pub(super) const LARGE_JOB_BYTES: usize = 512 << 10;
 
 /// The cache in front of the store's bundles.
 pub(crate) struct Bundles {
     store: Arc<Store>,
-    in_use: DashMap<Digest, Weak<OnceCell<PackedBundle>>>,
-    recent: Mutex<Recent>,
-    pub(super) blocking_jobs: Arc<Semaphore>,
+    pub(super) whole: SharedCells<Digest, PackedBundle>,
+    /// By base and bundle. None where the whole bundle is to be sent.
+    pub(super) deltas: SharedCells<(Digest, Digest), Option<Delta>>,
+    pub(super) request_jobs: Arc<Semaphore>,
+    small_agent_jobs: Arc<Semaphore>,
+    large_agent_jobs: Arc<Semaphore>,
+    /// Held from loading two large bundles until they have been compared, which bounds how many wait
+    /// in memory. Nothing waits for it while it fills a cell.
+    pub(super) large_comparisons: Semaphore,
 }
 
-#[derive(Default)]
-struct Recent {
-    bytes: usize,
-    /// The oldest first.
-    entries: VecDeque<RecentEntry>,
-    /// Until `in_use` is next cleared of the bundles that nobody holds.
-    inserts_until_sweep: usize,
-}
-
-struct RecentEntry {
-    bytes: usize,
-    _bundle: SharedBundle,
+/// Each has lanes of its own, as a fan-out may queue a job for every cluster.
+#[derive(Clone, Copy)]
+pub(super) enum Reader {
+    Request,
+    Agent,
 }
 
 /// Why a cell stays empty.
-enum NotLoaded {
+pub(super) enum NotLoaded {
+    /// The bundle is no longer stored.
     Absent,
     Failed(StoreError),
 }
 
+impl From<StoreError> for NotLoaded {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    spawn_blocking(job).await.map_err(DatabaseError::Task)?
+}
+
 impl Bundles {
     pub(crate) fn new(store: Arc<Store>) -> Self {
+        let lane = || Arc::new(Semaphore::new(MAX_BLOCKING_JOBS));
         Self {
             store,
-            in_use: DashMap::new(),
-            recent: Mutex::default(),
-            blocking_jobs: Arc::new(Semaphore::new(MAX_BLOCKING_JOBS)),
+            whole: SharedCells::new(),
+            deltas: SharedCells::new(),
+            request_jobs: lane(),
+            small_agent_jobs: lane(),
+            large_agent_jobs: lane(),
+            large_comparisons: Semaphore::new(MAX_BLOCKING_JOBS),
         }
-    }
-
-    fn shared(&self, digest: Digest) -> SharedBundle {
-        let mut entry = self.in_use.entry(digest).or_default();
-        if let Some(shared) = entry.upgrade() {
-            return shared;
-        }
-        let shared = SharedBundle::default();
-        *entry = Arc::downgrade(&shared);
-        shared
     }
 
     /// A bundle that was just stored is about to be sent.
     pub(crate) fn remember(&self, bundle: &PackedBundle) {
-        let shared = self.shared(bundle.digest);
-        if shared.set(bundle.clone()).is_ok() {
-            self.keep_recent(shared, bundle.bytes.len());
+        let cell = self.whole.cell(bundle.digest);
+        if cell.set(bundle.clone()).is_ok() {
+            self.whole.keep_recent(cell, bundle.bytes.len());
         }
     }
 
-    fn keep_recent(&self, bundle: SharedBundle, content_bytes: usize) {
-        let recent = &mut *self.recent.lock();
-        let bytes = content_bytes + ENTRY_BYTES;
-        recent.bytes += bytes;
-        recent.entries.push_back(RecentEntry {
-            bytes,
-            _bundle: bundle,
-        });
-        while recent.bytes > RECENT_BYTES
-            && let Some(oldest) = recent.entries.pop_front()
-        {
-            recent.bytes -= oldest.bytes;
-        }
-        if recent.inserts_until_sweep > 0 {
-            recent.inserts_until_sweep -= 1;
-        } else {
-            self.in_use.retain(|_, shared| shared.strong_count() > 0);
-            recent.inserts_until_sweep = self.in_use.len().max(MIN_INSERTS_PER_SWEEP);
-        }
-    }
-
-    /// The cell stays empty if the bundle is no longer stored.
-    pub(crate) async fn load(&self, digest: Digest) -> Result<SharedBundle, StoreError> {
-        let shared = self.shared(digest);
-        let read = async || {
-            let stored = self.read_from_store(digest).await;
-            let bundle = stored
-                .map_err(NotLoaded::Failed)?
-                .ok_or(NotLoaded::Absent)?;
-            self.keep_recent(shared.clone(), bundle.bytes.len());
-            Ok(bundle)
+    /// Also returns its cell, which keeps it at hand for others.
+    pub(super) async fn load(
+        &self,
+        digest: Digest,
+        reader: Reader,
+    ) -> Result<(PackedBundle, Cell<PackedBundle>), NotLoaded> {
+        let read = async {
+            let store = self.store.clone();
+            let stored = blocking(move || store.stored_bundle(digest)).await?;
+            match stored.ok_or(NotLoaded::Absent)? {
+                StoredBundle::Whole(bundle) => Ok(bundle),
+                StoredBundle::Delta(delta) => self.apply(delta, digest, reader).await,
+            }
         };
-        match shared.get_or_try_init(read).await {
-            Ok(_) | Err(NotLoaded::Absent) => Ok(shared),
-            Err(NotLoaded::Failed(error)) => Err(error),
-        }
+        self.load_by(digest, read).await
     }
 
-    async fn read_from_store(&self, digest: Digest) -> Result<Option<PackedBundle>, StoreError> {
+    async fn load_by(
+        &self,
+        digest: Digest,
+        read: impl Future<Output = Result<PackedBundle, NotLoaded>>,
+    ) -> Result<(PackedBundle, Cell<PackedBundle>), NotLoaded> {
+        let cell = self.whole.cell(digest);
+        let read_and_keep = async || {
+            let bundle = read.await?;
+            self.whole.keep_recent(cell.clone(), bundle.bytes.len());
+            Ok::<_, NotLoaded>(bundle)
+        };
+        let bundle = cell.get_or_try_init(read_and_keep).await?.clone();
+        Ok((bundle, cell))
+    }
+
+    async fn apply(
+        &self,
+        delta: Delta,
+        digest: Digest,
+        reader: Reader,
+    ) -> Result<PackedBundle, NotLoaded> {
         let store = self.store.clone();
-        let task = tokio::task::spawn_blocking(move || store.bundle(digest));
-        task.await.map_err(DatabaseError::Task)?
+        let base = delta.base;
+        let read = async {
+            let stored = blocking(move || store.whole_bundle(base)).await?;
+            stored.ok_or(NotLoaded::Absent)
+        };
+        let (base, _at_hand) = self.load_by(base, read).await?;
+        let opened_bytes = base.opened_bytes();
+        let apply = move || {
+            let made = delta.apply(&base, digest);
+            made.map_err(|_| Corruption::Bundle(digest).into())
+        };
+        Ok(self.in_lane(reader, opened_bytes, apply).await?)
+    }
+
+    /// Runs `job` on a blocking thread, once few enough of its kind run.
+    pub(super) async fn in_lane<T: Send + 'static>(
+        &self,
+        reader: Reader,
+        opened_bytes: usize,
+        job: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let lane = match reader {
+            Reader::Request => &self.request_jobs,
+            Reader::Agent if opened_bytes > LARGE_JOB_BYTES => &self.large_agent_jobs,
+            Reader::Agent => &self.small_agent_jobs,
+        };
+        // No lane is ever closed. The thread holds the permit, as the job runs on if this is dropped.
+        let permit = lane.clone().acquire_owned().await;
+        blocking(move || {
+            let _permit = permit;
+            job()
+        })
+        .await
     }
 }

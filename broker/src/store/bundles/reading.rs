@@ -5,13 +5,11 @@ use tokio::{sync::AcquireError, task::JoinError};
 use towline_common::model::bundle::{BundleError, Digest, PackedBundle};
 use towline_proto::v1::WorkSpec;
 
-use super::cache::Bundles;
+use super::cache::{Bundles, NotLoaded, Reader};
 use crate::store::error::StoreError;
 
 /// Up to here a Work is read on the spot, as handing it to another thread would take longer.
 pub(crate) const SMALL_BYTES: usize = 16 << 10;
-/// About how much larger a bundle is once it has been opened.
-const EXPANSION: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {
@@ -34,7 +32,7 @@ impl Bundles {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, ReadError> {
-        let permit = self.blocking_jobs.clone().acquire_owned().await?;
+        let permit = self.request_jobs.clone().acquire_owned().await?;
         // The thread holds the permit, because the job runs on if the request is dropped.
         let job = move || {
             let _permit = permit;
@@ -57,8 +55,11 @@ impl Bundles {
     }
 
     pub(crate) async fn get(&self, digest: Digest) -> Result<PackedBundle, ReadError> {
-        let shared = self.load(digest).await?;
-        shared.get().cloned().ok_or(ReadError::Gone)
+        match self.load(digest, Reader::Request).await {
+            Ok((bundle, _)) => Ok(bundle),
+            Err(NotLoaded::Absent) => Err(ReadError::Gone),
+            Err(NotLoaded::Failed(error)) => Err(error.into()),
+        }
     }
 
     /// Runs `read` on the spec that a bundle holds.
@@ -67,7 +68,7 @@ impl Bundles {
         bundle: PackedBundle,
         read: impl FnOnce(WorkSpec) -> T + Send + 'static,
     ) -> Result<T, ReadError> {
-        let opened_bytes = bundle.bytes.len() * EXPANSION;
+        let opened_bytes = bundle.opened_bytes();
         let job = move || spec_of(&bundle).map(read);
         self.run_blocking_if_large(opened_bytes, job).await?
     }

@@ -57,6 +57,11 @@ pub(super) fn without_nul(text: &str) -> Cow<'_, str> {
     }
 }
 
+/// One parameter of a statement that takes many rows as arrays.
+pub(super) fn column<'a, R, T>(rows: &'a [R], cell: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(cell).collect()
+}
+
 /// Gives up on a connection that has died without a word.
 pub(super) async fn with_timeout<T, E: Into<StoreError>>(
     limit: Duration,

@@ -1,7 +1,8 @@
-//! The database that several brokers share. Each keeps four connections: to write, to follow, to
-//! read and to listen.
+//! The database that several brokers share. Each keeps five connections: to commit, to follow, to
+//! read, to write facts and to listen.
 
 mod connection;
+mod facts;
 mod parameters;
 mod reads;
 mod schema;
@@ -21,12 +22,13 @@ use writes::WriteLock;
 
 use super::{
     database::{
-        Batch, CommitCallback, Database, EventQuery, LockMode, LoggedCommit, SnapshotScope, Visitor,
+        Batch, Database, EventQuery, FactsRow, LockMode, LoggedCommit, News, NewsCallback,
+        SnapshotScope, Visitor,
     },
     error::{DatabaseError, StoreError},
     trimming::TrimSchedule,
 };
-use crate::fleet::model::event::Event;
+use crate::fleet::{model::event::Event, records::Key};
 
 /// How often the listening connection is tested, and how soon it is made again.
 const LISTENER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -49,8 +51,9 @@ pub(crate) struct Postgres {
     lock: Mutex<Option<WriteLock>>,
     /// Only for small queries, which every request waits for.
     follower: SharedConnection,
-    /// For bundles and events.
+    /// For bundles, events and facts.
     reader: SharedConnection,
+    facts_writer: SharedConnection,
     trim_schedule: Mutex<TrimSchedule>,
     driver: Driver,
 }
@@ -105,6 +108,7 @@ impl Postgres {
             lock: Mutex::default(),
             follower: SharedConnection::default(),
             reader: SharedConnection::default(),
+            facts_writer: SharedConnection::default(),
             trim_schedule: Mutex::new(TrimSchedule::new(kept_events)),
             driver,
         })
@@ -156,13 +160,12 @@ impl Postgres {
 async fn listen(
     target: &Target,
     listener: Listener,
-    callback: &CommitCallback,
+    on_listening: impl FnOnce(),
 ) -> Result<(), StoreError> {
     let connection = Connection::open(target, Some(listener)).await?;
-    let subscribe = connection.client.batch_execute("LISTEN towline");
-    with_timeout(REQUEST_TIMEOUT, subscribe).await?;
-    // Nobody was listening until now.
-    callback();
+    let subscribe = format!("LISTEN towline; LISTEN {}", facts::CHANNEL);
+    with_timeout(REQUEST_TIMEOUT, connection.client.batch_execute(&subscribe)).await?;
+    on_listening();
     loop {
         tokio::time::sleep(LISTENER_CHECK_INTERVAL).await;
         with_timeout(REQUEST_TIMEOUT, connection.client.check_connection()).await?;
@@ -238,24 +241,45 @@ impl Database for Postgres {
         })
     }
 
+    fn write_facts(&self, rows: &[FactsRow]) -> Result<(), StoreError> {
+        self.request(&self.facts_writer, async |connection| {
+            facts::write(connection, rows, &self.name).await
+        })
+    }
+
+    fn facts(&self, clusters: &[Key]) -> Result<Vec<FactsRow>, StoreError> {
+        self.request(&self.reader, async |connection| {
+            facts::read(connection, clusters).await
+        })
+    }
+
     fn is_shared(&self) -> bool {
         true
     }
 
-    fn on_foreign_commit(&self, callback: CommitCallback) {
+    fn listen(&self, callback: NewsCallback) {
         let target = self.target.clone();
         let own_name = self.name.clone();
-        let on_notification = callback.clone();
+        let on_news = callback.clone();
         let listener: Listener = Arc::new(move |notification| {
-            if notification.payload() != own_name {
-                on_notification();
+            let payload = notification.payload();
+            let news = match notification.channel() {
+                facts::CHANNEL => facts::read_payload(payload, &own_name).map(News::Facts),
+                _ => (payload != own_name).then_some(News::Commit),
+            };
+            if let Some(news) = news {
+                on_news(news);
             }
         });
         self.driver.handle.spawn(async move {
+            // A broker that has just started has shown nobody any facts.
+            let mut missed = News::Commit;
             loop {
+                let on_listening = || callback(missed);
                 // An outage is reported by whoever needs the store; a missed notification only
                 // delays.
-                let _ = listen(&target, listener.clone(), &callback).await;
+                let _ = listen(&target, listener.clone(), on_listening).await;
+                missed = News::Anything;
                 tokio::time::sleep(LISTENER_CHECK_INTERVAL).await;
             }
         });

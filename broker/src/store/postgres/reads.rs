@@ -8,18 +8,22 @@ use tokio_postgres::{
     Statement,
     types::{ToSql, Type},
 };
-use towline_common::model::{bundle::Digest, clock::Time};
+use towline_common::model::{
+    bundle::{Digest, decompress},
+    clock::Time,
+};
 
 use super::{
     connection::{Connection, REQUEST_TIMEOUT, time_to_send, with_timeout, without_nul},
+    facts::facts_row,
     schema,
 };
 use crate::{
     fleet::model::event::{Event, EventType},
     store::{
         database::{
-            EVENT_COLUMNS, Entry, EventQuery, LoggedCommit, Row, SnapshotScope, Visitor,
-            parse_digest, signed,
+            EVENT_COLUMNS, Entry, EventQuery, FACTS_COLUMNS, LoggedCommit, Row, SnapshotScope,
+            Visitor, parse_digest, signed,
         },
         error::{Corruption, StoreError},
     },
@@ -78,7 +82,7 @@ pub(super) async fn commits_since(
     while let Some(row) = with_timeout(timeout, rows.try_next()).await? {
         latest = Some(head(&row)?);
         if let Some(content) = row.try_get::<_, Option<&[u8]>>(3)? {
-            let commit = LoggedCommit::decode(content).map_err(|_| Corruption::CommitLog)?;
+            let commit = read_commit(content).ok_or(Corruption::CommitLog)?;
             let previous = number(&row, 2)?;
             is_unbroken &= previous == reached;
             reached = commit.sequence;
@@ -91,6 +95,11 @@ pub(super) async fn commits_since(
     } else {
         Ok(None)
     }
+}
+
+fn read_commit(compressed: &[u8]) -> Option<LoggedCommit> {
+    let encoded = decompress(compressed, usize::MAX).ok()?;
+    LoggedCommit::decode(&encoded[..]).ok()
 }
 
 pub(super) async fn gap_around(
@@ -233,6 +242,8 @@ pub(super) async fn snapshot(
         .await?;
         let events = format!("SELECT {EVENT_COLUMNS} FROM towline_events");
         scan(&connection, &events, REQUEST_TIMEOUT, event_entry, visit).await?;
+        let facts = format!("SELECT {FACTS_COLUMNS} FROM towline_facts");
+        scan(&connection, &facts, REQUEST_TIMEOUT, facts_entry, visit).await?;
     }
     Ok(())
 }
@@ -270,4 +281,8 @@ fn bundle_entry(row: &tokio_postgres::Row) -> Result<Entry, StoreError> {
 
 fn event_entry(row: &tokio_postgres::Row) -> Result<Entry, StoreError> {
     Ok(Entry::Event(event(row)?))
+}
+
+fn facts_entry(row: &tokio_postgres::Row) -> Result<Entry, StoreError> {
+    Ok(Entry::Facts(facts_row(row)?))
 }

@@ -6,10 +6,11 @@ WITH head AS (
 ), log AS (
     INSERT INTO towline_commits SELECT $1, $2, logged, $4::bytea FROM head WHERE $4 IS NOT NULL
 ), old_log AS (
-    -- Looked for only once in each 32nd of the log's bound, $5.
+    -- The log keeps $5 bytes, and up to $24 of the commits after the sequence $23. It is trimmed once in each 32nd of $5.
     DELETE FROM towline_commits
     WHERE (SELECT logged / ($5::bigint / 32) <> (logged - $3) / ($5 / 32) FROM head)
       AND logged < (SELECT logged - $5 FROM head)
+      AND (sequence <= $23::bigint OR logged < (SELECT logged - $24::bigint FROM head))
 ), given AS (
     SELECT * FROM unnest($6::text[], $7::text[], $8::text[], $9::bytea[]) AS given (kind, workspace, key, value)
 ), records AS (
@@ -23,6 +24,13 @@ WITH head AS (
     ON CONFLICT (digest) DO UPDATE SET data = excluded.data
 ), old_bundles AS (
     DELETE FROM towline_bundles WHERE digest = ANY ($12::bytea[])
+), old_facts AS (
+    -- Locked in the order in which they are written, or the two could deadlock.
+    DELETE FROM towline_facts WHERE (workspace, cluster) IN (
+        SELECT workspace, cluster FROM towline_facts
+        WHERE (workspace, cluster) IN (SELECT * FROM unnest($25::text[], $26::text[]))
+        ORDER BY workspace, cluster FOR UPDATE
+    )
 ), old_events AS (
     DELETE FROM towline_events WHERE workspace = ANY ($13::text[])
 ), events AS (

@@ -3,13 +3,13 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::future::{join, join3};
-use prost::Message;
 use tokio_postgres::{Statement, error::SqlState, types::ToSql};
 use tokio_util::task::AbortOnDropHandle;
+use towline_common::model::{bundle::compress, clock::Time};
 
 use super::{
-    connection::{Connection, REQUEST_TIMEOUT, time_to_send, with_timeout, without_nul},
-    reads,
+    connection::{Connection, REQUEST_TIMEOUT, column, time_to_send, with_timeout, without_nul},
+    facts, reads,
 };
 use crate::{
     fleet::model::event::Event,
@@ -31,7 +31,11 @@ const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
 const WRITE_REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 /// The log keeps this many bytes. A commit counts for at least [`MIN_LOGGED_BYTES`], which bounds
 /// their number too.
-const MAX_LOG_BYTES: i64 = 32 << 20;
+const KEPT_LOG_BYTES: i64 = 32 << 20;
+/// It also keeps the commits of this long, for a broker that is loading the store or has stalled.
+const KEPT_LOG_TIME: Duration = Duration::from_mins(5);
+/// Whatever their age.
+const MAX_LOG_BYTES: i64 = 1 << 30;
 const MIN_LOGGED_BYTES: usize = 4 << 10;
 
 const WRITE: &str = include_str!("write.sql");
@@ -131,7 +135,7 @@ impl WriteLock {
         let log = if batch.from == batch.to {
             None
         } else {
-            Some(LoggedCommit::from(batch).encode_to_vec())
+            Some(compress(&LoggedCommit::encode_batch(batch)).into())
         };
         let trimming = async {
             if trim.workspaces.is_empty() {
@@ -180,6 +184,9 @@ impl WriteLock {
                 self.write(&batch, None, "").await.map_err(write_error)
             })
             .await?;
+            if !batch.facts.is_empty() {
+                facts::write(&self.connection, &batch.facts, "").await?;
+            }
         }
         let committed =
             with_timeout(HOLD_TIMEOUT, self.connection.client.batch_execute("COMMIT")).await;
@@ -208,9 +215,6 @@ impl WriteLock {
         log: Option<Vec<u8>>,
         writer: &str,
     ) -> Result<u64, tokio_postgres::Error> {
-        fn column<'a, R, T>(rows: &'a [R], cell: impl Fn(&'a R) -> T) -> Vec<T> {
-            rows.iter().map(cell).collect()
-        }
         let Batch { rows, events, .. } = batch;
         let logged_bytes = log
             .as_ref()
@@ -223,7 +227,7 @@ impl WriteLock {
             &signed(batch.to),
             &signed(logged_bytes as u64),
             &log,
-            &MAX_LOG_BYTES,
+            &KEPT_LOG_BYTES,
             &column(rows, |row| &row.kind),
             &column(rows, |row| &row.workspace),
             &column(rows, |row| &row.key),
@@ -241,6 +245,11 @@ impl WriteLock {
             &text(|event| &event.cluster),
             &text(|event| &event.message),
             &writer,
+            // Sequences follow the clock.
+            &signed((Time(batch.to) - KEPT_LOG_TIME).0),
+            &MAX_LOG_BYTES,
+            &column(&batch.deleted_clusters, |key| &*key.workspace),
+            &column(&batch.deleted_clusters, |key| &*key.name),
         ];
         self.connection
             .client

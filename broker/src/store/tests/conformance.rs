@@ -5,8 +5,10 @@ use towline_proto::v1;
 
 use super::*;
 use crate::fleet::{
+    cluster::remove::erase_cluster,
     model::event::EventType,
     records::CredentialSpec,
+    session::update::ObservedFacts,
     source::{SourceDraft, apply_source, delete_credential, delete_source, set_credential},
 };
 
@@ -30,6 +32,7 @@ on_both!(
     a_wrong_key_damage_and_a_newer_format_are_refused,
     sources_and_credentials_are_sealed_read_back_and_deleted,
     a_stale_writer_changes_nothing,
+    facts_are_fenced_backed_up_and_deleted_with_their_cluster,
     rows_and_bundles_are_replaced_and_deleted,
     a_snapshot_ignores_what_is_committed_meanwhile,
     an_export_is_imported_whole_or_not_at_all,
@@ -43,7 +46,7 @@ async fn what_was_committed_is_read_back_whole(backend: &Backend) {
     let store = backend.open();
     assert_eq!(shown(&store.load().unwrap()), shown(&written));
     let digest = written.works[&key("web")].latest.digest;
-    let bundle = store.bundle(digest).unwrap().unwrap();
+    let bundle = store.whole_bundle(digest).unwrap().unwrap();
     assert!(bundle.unpack().unwrap().spec.unwrap().manifests[0].contains("marker-name"));
     let stored = store.database.bundle(&digest).unwrap().unwrap();
     assert!(
@@ -53,10 +56,10 @@ async fn what_was_committed_is_read_back_whole(backend: &Backend) {
         "bundles are encrypted"
     );
     let missed = store.commits_since(written.sequence, LockMode::NoLock);
-    assert!(matches!(missed, Ok(Missed::Commits(commits)) if commits.is_empty()));
+    assert!(matches!(missed, Ok(Some(commits)) if commits.is_empty()));
     assert!(matches!(
         store.commits_since(written.sequence + 1, LockMode::NoLock),
-        Ok(Missed::Unknown)
+        Ok(None)
     ));
 }
 
@@ -267,10 +270,7 @@ async fn an_export_is_imported_whole_or_not_at_all(backend: &Backend) {
         Err(StoreError::Moved)
     ));
     assert!(exported(&store) == entries);
-    assert!(matches!(
-        store.commits_since(0, LockMode::NoLock),
-        Ok(Missed::Unknown)
-    ));
+    assert!(matches!(store.commits_since(0, LockMode::NoLock), Ok(None)));
 }
 
 fn ids(store: &Store, query: EventQuery) -> Vec<u64> {
@@ -419,4 +419,50 @@ async fn changes_of_state_and_tunnel_requests_do_not_push_out_actions(backend: &
         })
         .unwrap();
     assert_eq!(ids(&store, all_of_w()), [1, 23, 24, 25, 48, 49, 50]);
+}
+
+async fn facts_are_fenced_backed_up_and_deleted_with_their_cluster(backend: &Backend) {
+    let store = backend.open();
+    let mut world = stored_world(&store);
+    let observed = |cluster: &str, session: u64, total: u32| ObservedFacts {
+        cluster: key(cluster),
+        session,
+        facts: v1::ClusterFacts {
+            nodes: Some(v1::Nodes { total, ready: 0 }),
+            ..Default::default()
+        },
+    };
+    let nodes = |store: &Store| {
+        let clusters = ["a", "b", "unknown"].map(key);
+        let facts = store.facts(&clusters).unwrap();
+        clusters.map(|cluster| Some(facts.get(&cluster)?.nodes?.total))
+    };
+    let first = [
+        observed("b", 5, 1),
+        observed("a", 5, 1),
+        observed("unknown", 5, 1),
+    ];
+    store.write_facts(&first).unwrap();
+    assert_eq!(nodes(&store), [Some(1), Some(1), None]);
+    let late = [observed("a", 4, 2), observed("b", 5, 2)];
+    store.write_facts(&late).unwrap();
+    assert_eq!(nodes(&store), [Some(1), Some(2), None]);
+    assert_eq!(store.database.sequence().unwrap(), world.fleet.sequence);
+
+    let mut file = Vec::new();
+    backup::write(&store, &mut file).unwrap();
+    for other in [Backend::sqlite().await, Backend::postgres().await] {
+        let restored = other.open();
+        backup::load(&file[..], &restored).unwrap();
+        assert_eq!(nodes(&restored), [Some(1), Some(2), None]);
+    }
+
+    let before = world.fleet.clone();
+    let erase = |tx: &mut crate::fleet::Tx| {
+        erase_cluster(tx, &key("a"));
+        Ok(())
+    };
+    world.commit(erase).unwrap();
+    store.commit(&before, &world.fleet, &world.changes).unwrap();
+    assert_eq!(nodes(&store), [None, Some(2), None]);
 }

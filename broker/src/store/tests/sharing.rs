@@ -20,10 +20,10 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
     let writer = backend.open();
     let follower = backend.open();
     let (wake, woken) = mpsc::channel();
-    follower.on_foreign_commit(move || wake.send(()).unwrap_or_default());
+    follower.listen(move |_| wake.send(()).unwrap_or_default());
     woken.recv_timeout(WAIT_TIMEOUT).unwrap();
     let missed = follower.commits_since(0, LockMode::NoLock);
-    assert!(matches!(missed, Ok(Missed::Commits(commits)) if commits.is_empty()));
+    assert!(matches!(missed, Ok(Some(commits)) if commits.is_empty()));
 
     let mut world = stored_world(&writer);
     woken.recv_timeout(WAIT_TIMEOUT).unwrap();
@@ -33,10 +33,11 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
         .unwrap();
     writer.commit(&first, &world.fleet, &world.changes).unwrap();
     for (known, count) in [(&Fleet::default(), 2), (&first, 1)] {
-        let Ok(Missed::Commits(commits)) = follower.commits_since(known.sequence, LockMode::NoLock)
-        else {
+        let Ok(Some(commits)) = follower.commits_since(known.sequence, LockMode::NoLock) else {
             panic!("no commits")
         };
+        let decode = |commit| follower.decode_commit(commit).unwrap();
+        let commits: Vec<_> = commits.into_iter().map(decode).collect();
         assert_eq!(commits.len(), count);
         assert_eq!(
             commits[count - 1].last_event,
@@ -49,7 +50,7 @@ async fn a_broker_hears_of_the_others_commits_and_replays_them() {
     }
     assert!(matches!(
         follower.commits_since(first.sequence - 1, LockMode::NoLock),
-        Ok(Missed::Unknown)
+        Ok(None)
     ));
 }
 
@@ -81,31 +82,35 @@ async fn writers_that_start_together_migrate_once_and_take_turns() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn the_log_is_bounded() {
+async fn the_log_keeps_the_last_minutes_and_then_only_so_many_bytes() {
     let backend = Backend::postgres().await;
     let database = backend.open().database;
-    for from in 0..10 {
-        database
-            .commit(&Batch {
-                rows: vec![row("large", Some(vec![1; 4 << 20]))],
-                ..step(from)
-            })
-            .unwrap();
+    let start = towline_common::model::clock::Time::now().0;
+    let commit_noise = |from: u64, to: u64| {
+        let mut noise = vec![0; 4 << 20];
+        fastrand::Rng::with_seed(to).fill(&mut noise);
+        let rows = vec![row("large", Some(noise))];
+        let batch = Batch {
+            rows,
+            to,
+            ..step(from)
+        };
+        database.commit(&batch).unwrap();
+    };
+    let missed = |sequence| {
+        let commits = database.commits_since(sequence, LockMode::NoLock).unwrap();
+        commits.map(|commits| commits.len())
+    };
+    commit_noise(0, start);
+    for from in start..start + 10 {
+        commit_noise(from, from + 1);
     }
-    assert!(
-        database
-            .commits_since(0, LockMode::NoLock)
-            .unwrap()
-            .is_none()
-    );
-    assert_eq!(
-        database
-            .commits_since(8, LockMode::NoLock)
-            .unwrap()
-            .unwrap()
-            .len(),
-        2
-    );
+    assert_eq!(missed(0), Some(11));
+
+    let six_minutes = 360_000_000;
+    commit_noise(start + 10, start + six_minutes);
+    assert_eq!(missed(0), None);
+    assert_eq!(missed(start + 8), Some(3));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

@@ -167,6 +167,7 @@ impl BatchRun<'_> {
             .await?;
         let bundle = maker.bundle(recipe, &open, content.chart.as_ref(), purpose, cache);
         content.bundle = Some(bundle.await?);
+        content.deltas = maker.deltas(&content, &self.fleet, &open, cache).await?;
         Ok(content)
     }
 

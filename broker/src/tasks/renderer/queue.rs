@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-pub(super) const MAX_BATCH_ASSIGNMENTS: usize = 1024;
+/// A batch is one decision, which users' writes wait behind.
+pub(super) const MAX_BATCH_ASSIGNMENTS: usize = 128;
 /// Of lanes without a chart. Each batch is short, and keeps one core busy.
 const MAX_PLAIN_BATCHES: usize = 4;
 

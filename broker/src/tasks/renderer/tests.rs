@@ -20,6 +20,7 @@ use crate::{
     fleet::records::AssignmentKey,
     options::Options,
     state::fixture::{Fixture, config_map, key},
+    store::bundles::Bundles,
     tasks::lease::Lease,
 };
 
@@ -67,7 +68,11 @@ fn assignment_key(cluster: &str, work: &str) -> AssignmentKey {
 fn manifest(fixture: &Fixture, cluster: &str, work: &str) -> String {
     let fleet = fixture.state.fleet();
     let digest = fleet.assignments[&assignment_key(cluster, work)].digest();
-    let bundle = fixture.store.bundle(digest.unwrap()).unwrap().unwrap();
+    let bundle = fixture
+        .store
+        .whole_bundle(digest.unwrap())
+        .unwrap()
+        .unwrap();
     bundle.unpack().unwrap().spec.unwrap().manifests.remove(0)
 }
 
@@ -194,4 +199,49 @@ async fn another_broker_renders_what_the_leader_has_left() {
     let started = Instant::now();
     run_until_rendered(&fixture).await;
     assert!(started.elapsed() >= TAKEOVER_DELAY);
+}
+
+/// As a broker that has just started would read it.
+async fn read_afresh(fixture: &Fixture, cluster: &str, work: &str) -> String {
+    let fleet = fixture.store.load().unwrap();
+    let digest = fleet.assignments[&assignment_key(cluster, work)].digest();
+    let bundles = Bundles::new(fixture.store.clone());
+    let bundle = bundles.get(digest.unwrap()).await.unwrap();
+    bundle.unpack().unwrap().spec.unwrap().manifests.remove(0)
+}
+
+#[tokio::test]
+async fn a_clusters_copy_is_stored_as_what_differs_and_outlives_its_revision() {
+    let fixture = Fixture::start();
+    add_clusters(&fixture, &["a", "b", "c"]).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: String = (0..400_000).map(|_| random.alphanumeric()).collect();
+    let text = format!("{noise} on ${{cluster.name}} ${{cluster.vars.unused:-}}");
+    fixture.apply(vec![template("web", &text)]).await;
+    let revision_alone = fixture.bundle_bytes();
+    run_until_rendered(&fixture).await;
+    assert!(fixture.bundle_bytes() < revision_alone + 3000);
+    let base = fixture.state.fleet().works[&key("web")].latest.digest;
+
+    // Each gives the same copies, which stay as they were stored.
+    for round in 0..30 {
+        let text = text.replace("unused", &format!("unused{round}"));
+        fixture.apply(vec![template("web", &text)]).await;
+        run_until_rendered(&fixture).await;
+    }
+    let fleet = fixture.state.fleet();
+    let mut kept = fleet.works[&key("web")].revisions();
+    assert!(kept.all(|revision| revision.digest != base));
+    for cluster in ["a", "b", "c"] {
+        let manifest = read_afresh(&fixture, cluster, "web").await;
+        assert!(manifest.contains(&format!("{noise} on {cluster} ")));
+    }
+
+    fixture
+        .apply(vec![template("web", "${cluster.name}")])
+        .await;
+    run_until_rendered(&fixture).await;
+    let fleet = fixture.store.load().unwrap();
+    assert!(fleet.bundle_bases.is_empty());
+    assert!(fixture.store.whole_bundle(base).unwrap().is_none());
 }

@@ -177,11 +177,17 @@ impl DesiredFlags {
     pub(super) async fn read_named(&self, client: &Client, name: &str) -> Result<NamedInput> {
         let files = read_files(&self.files)?;
         let from = self.from.read()?;
-        let current = existing_work(client, name).await?;
+        let (set, current) = if let Some(namespace) = &self.namespace {
+            let set = towline_documents::manifests(files, namespace)?;
+            (set, existing_work(client, name).await?)
+        } else {
+            // Which objects are the same depends on the namespace, and only the broker has it.
+            let current = existing_work(client, name).await?;
+            let stored = current.as_ref().and_then(|work| work.spec.as_ref());
+            let namespace = stored.map_or("", |spec| &spec.default_namespace);
+            (towline_documents::manifests(files, namespace)?, current)
+        };
         let stored = current.as_ref().and_then(|work| work.spec.as_ref());
-        let namespace = self.namespace.as_ref();
-        let namespace = namespace.or(stored.map(|spec| &spec.default_namespace));
-        let set = towline_documents::manifests(files, namespace.map_or("", String::as_str))?;
         for warning in &set.warnings {
             terminal::warn(warning);
         }

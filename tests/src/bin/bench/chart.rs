@@ -5,7 +5,7 @@ use std::fmt::Write;
 use towline_common::model::text::glob;
 use towline_tests::prelude::*;
 
-use crate::results::Results;
+use crate::figure::Summary;
 
 const PANELS: [(&str, &str); 3] = [
     (
@@ -31,7 +31,7 @@ const WIDTH: u32 = 640;
 const BAR_START: f64 = 90.0;
 const LONGEST_BAR: f64 = 420.0;
 
-pub(crate) fn draw(results: &Results) -> Result<String> {
+pub(crate) fn draw(summaries: &[Summary]) -> Result<String> {
     let mut body = String::new();
     let mut y = 28;
     writeln!(
@@ -44,8 +44,9 @@ pub(crate) fn draw(results: &Results) -> Result<String> {
                 what.strip_prefix(prefix)
                     .is_some_and(|rest| !rest.contains(": ") && glob(pattern, rest))
             };
-            let figure = results.figures().find(|figure| is_it(&figure.what))?;
-            Some((name, colour, figure.ratio()?, figure.cells()[1].clone()))
+            let summary = summaries.iter().find(|summary| is_it(&summary.what))?;
+            let amount = summary.amount(summary.measured.median);
+            Some((name, colour, summary.ratio?.median, amount))
         };
         let bars: Vec<_> = SYSTEMS.into_iter().filter_map(bar).collect();
         let longest = bars

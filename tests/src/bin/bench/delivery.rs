@@ -1,4 +1,4 @@
-//! How long delivery and repair take, and how many writes they cost.
+//! How long delivery and repair take.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,8 @@ use tokio::{time::sleep, try_join};
 use towline_tests::prelude::*;
 
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{CLUSTER, SAMPLE_INTERVAL, Testbed, concurrently, created, healthy, payload},
 };
 
@@ -86,43 +87,6 @@ pub(crate) async fn one_at_a_time(testbed: &Testbed, sizes: &Sizes) -> Result<()
     Ok(())
 }
 
-pub(crate) async fn burst(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
-    let count = sizes.works.get();
-    let before = testbed.settled_writes(sizes.settle()).await?;
-    let theirs = testbed.payloads(count).await?;
-    let ours = testbed.payloads(count).await?;
-    // Making the namespaces wrote too, and is neither side's cost.
-    let ready = testbed.writes().await?;
-    ensure!(
-        ready > before,
-        "the API server's metrics do not count writes"
-    );
-    let bare = apply_bare(testbed, &theirs).await?;
-    let between = testbed.settled_writes(sizes.settle()).await?;
-
-    let requests = ours
-        .iter()
-        .enumerate()
-        .map(|(index, object)| work(&format!("burst-{index}"), &[CLUSTER], &[object]));
-    let towline = deliver(testbed, "burst-", requests.collect()).await?;
-    let after = testbed.settled_writes(sizes.settle()).await?;
-    testbed.verify(&ours).await?;
-
-    report::seconds(
-        &format!("{count} one-ConfigMap Works at once, until all are Healthy"),
-        towline,
-        bare,
-    );
-    let each = |writes| writes / count as f64;
-    report::compare(
-        "member writes an object",
-        "",
-        each(after - between),
-        each(between - ready),
-    );
-    Ok(())
-}
-
 pub(crate) async fn large_works(testbed: &Testbed, sizes: &Sizes) -> Result<()> {
     let large = sizes.large_work.get();
     let mut times = Vec::new();
@@ -154,13 +118,17 @@ pub(crate) async fn large_works(testbed: &Testbed, sizes: &Sizes) -> Result<()> 
     Ok(())
 }
 
-async fn apply_bare(testbed: &Testbed, objects: &[Value]) -> Result<Duration> {
+pub(crate) async fn apply_bare(testbed: &Testbed, objects: &[Value]) -> Result<Duration> {
     let start = Instant::now();
     concurrently(objects.iter().map(|object| testbed.bare.apply(object))).await?;
     Ok(start.elapsed())
 }
 
-async fn deliver(testbed: &Testbed, prefix: &str, works: Vec<v1::Work>) -> Result<Duration> {
+pub(crate) async fn deliver(
+    testbed: &Testbed,
+    prefix: &str,
+    works: Vec<v1::Work>,
+) -> Result<Duration> {
     let mut watch = testbed.watch_works().await?;
     let count = works.len();
     let start = Instant::now();

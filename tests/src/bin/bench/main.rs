@@ -1,27 +1,39 @@
 //! `make bench`: each figure beside a baseline from the same run.
 
+mod addons;
+mod burst;
 mod chart;
 mod delivery;
+mod figure;
 mod fleet;
+mod guard;
+mod member;
 mod memory;
+mod part;
 mod race;
 mod report;
 mod results;
 mod services;
+mod sizes;
 mod sources;
 mod status;
 mod targets;
 mod testbed;
 mod tunnel;
+mod wire;
 
-use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Parser, ValueEnum};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::{Deserialize, Serialize};
+use tokio::runtime::Runtime;
 use towline_tests::{prelude::*, program};
 
-use crate::{results::Results, testbed::Testbed};
+use crate::{guard::Guard, part::Part, results::Results, sizes::Sizes, testbed::Testbed};
 
 /// Open files for everything but the simulated agents' connections.
 const SPARE_FILES: u64 = 256;
@@ -30,160 +42,113 @@ const SPARE_FILES: u64 = 256;
 #[derive(Parser)]
 #[command(name = "towline-bench")]
 struct Bench {
-    /// What to measure [default: all but the soak, and the race only with a peer]
+    /// What to measure [default: all but `soak` and `large-fleet`, and `race` only with a peer]
     parts: Vec<Part>,
+    /// Measure each part so many times
+    #[arg(long, value_name = "N", default_value = "1")]
+    runs: NonZeroUsize,
+    /// Add each run's figures to those in this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Drop the file's earlier runs of each part that is measured
+    #[arg(long, requires = "json")]
+    fresh: bool,
+    /// Measure nothing: print the medians of --json as tables, and draw their chart in this file
+    #[arg(long, value_name = "SVG", requires = "json")]
+    #[arg(conflicts_with_all = ["parts", "fresh", "runs"])]
+    publish: Option<PathBuf>,
     #[command(flatten)]
     sizes: Sizes,
     #[command(flatten)]
+    guard: Guard,
+    #[command(flatten)]
     peers: race::Peers,
-    /// Keep each part's figures in this file, in place of its earlier ones
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-    /// Measure nothing: print the figures of --json as tables, and draw their chart in this file
-    #[arg(long, value_name = "SVG", requires = "json", conflicts_with = "parts")]
-    publish: Option<PathBuf>,
     #[command(flatten)]
     bare: fleet::bare::Role,
+    /// Set in a process of simulated agents.
+    #[arg(long, hide = true)]
+    swarm_socket: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Part {
-    Member,
-    Large,
-    Race,
-    Fleet,
-    Assignments,
-    Soak,
-    Tunnel,
-    Services,
-    Charts,
-    Holds,
-}
-
-impl Part {
-    fn title(self) -> &'static str {
-        match self {
-            Self::Member => "One real member",
-            Self::Large => "Large Works and crowded members",
-            Self::Race => "Karmada and Open Cluster Management",
-            Self::Fleet => "A fleet of simulated agents",
-            Self::Assignments => "Many Works on simulated agents",
-            Self::Soak => "A soak under churn, with simulated agents",
-            Self::Tunnel => "The tunnel",
-            Self::Services => "Multi-cluster Services",
-            Self::Charts => "Charts and Sources",
-            Self::Holds => "Freezes and windows",
-        }
+fn main() -> Result<ExitCode> {
+    let bench = Bench::parse();
+    if let Some(serving) = bench.bare.serve() {
+        Runtime::new()?.block_on(serving)?;
+    } else if let Some(socket) = bench.swarm_socket {
+        Runtime::new()?.block_on(fleet::swarm::host::serve(socket))?;
+    } else if let (Some(chart), Some(json)) = (&bench.publish, &bench.json) {
+        publish(json, chart)?;
+    } else {
+        return Ok(program::run(bench.run(), || false));
     }
-
-    /// The most that it runs at once. Each holds a connection of this process.
-    fn simulated_agents(self, sizes: &Sizes) -> u32 {
-        match self {
-            Self::Fleet | Self::Holds => sizes.agents,
-            Self::Assignments | Self::Soak | Self::Charts => sizes.agents / 10,
-            Self::Member | Self::Large | Self::Race | Self::Tunnel | Self::Services => 0,
-        }
-    }
+    Ok(ExitCode::SUCCESS)
 }
 
-#[derive(Args)]
-struct Sizes {
-    /// Single submissions, and repairs, to time
-    #[arg(long, default_value = "150", default_value_if("tiny", "true", "3"))]
-    samples: NonZeroUsize,
-    /// One-ConfigMap Works to submit at once
-    #[arg(long, default_value = "2000", default_value_if("tiny", "true", "20"))]
-    works: NonZeroUsize,
-    /// Objects in the large Work, which is set beside one of a tenth as many
-    #[arg(long, default_value = "10000", default_value_if("tiny", "true", "30"))]
-    large_work: NonZeroUsize,
-    /// ConfigMaps of 2 KiB on the crowded member that are not Towline's
-    #[arg(long, default_value = "20000", default_value_if("tiny", "true", "20"))]
-    foreign_config_maps: usize,
-    /// Pods on the crowded member
-    #[arg(long, default_value = "5000", default_value_if("tiny", "true", "10"))]
-    foreign_pods: NonZeroUsize,
-    /// Simulated agents in the large fleet. The other fleets have a tenth as many, and a hundredth
-    #[arg(long, default_value = "10000", default_value_if("tiny", "true", "100"), value_parser = clap::value_parser!(u32).range(100..))]
-    agents: u32,
-    /// Seconds that the soak lasts
-    #[arg(long, default_value = "1200", default_value_if("tiny", "true", "2"))]
-    soak: u64,
-    /// Seconds of quiet before memory is read, and before writes count as finished
-    #[arg(long, default_value = "10", default_value_if("tiny", "true", "1"))]
-    settle: u64,
-    /// Use sizes that show only that the benchmark runs
-    #[arg(long)]
-    tiny: bool,
-}
-
-impl Sizes {
-    fn settle(&self) -> Duration {
-        secs(self.settle)
-    }
-}
-
-fn main() -> ExitCode {
-    program::run(Bench::parse().run(), || false)
+fn publish(json: &Path, chart: &Path) -> Result<()> {
+    let results = Results::load(json)?;
+    let summaries = results.summaries();
+    ensure!(
+        !summaries.is_empty(),
+        "{} has no figures; measure first, with the same --json",
+        json.display()
+    );
+    print!("{}", results.markdown()?);
+    Ok(std::fs::write(chart, chart::draw(&summaries)?)?)
 }
 
 impl Bench {
-    async fn run(self) -> Result<()> {
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most.min(1 << 20), most)?;
-        if let Some(serving) = self.bare.serve() {
-            return serving.await;
+    async fn run(&self) -> Result<()> {
+        let parts = self.parts();
+        self.allow_connections(&parts)?;
+        if let Some(json) = &self.json {
+            // Better now than after the first run.
+            Results::load(json)?;
         }
-        if let (Some(chart), Some(json)) = (&self.publish, &self.json) {
-            let results = Results::load(json)?;
-            ensure!(
-                results.figures().next().is_some(),
-                "{} has no figures; measure first, with the same --json",
-                json.display()
-            );
-            print!("{}", results.markdown()?);
-            return Ok(std::fs::write(chart, chart::draw(&results)?)?);
-        }
-        let is_usual =
-            |part: &Part| *part != Part::Soak && (*part != Part::Race || self.peers.are_given());
-        let usual = Part::value_variants()
-            .iter()
-            .copied()
-            .filter(is_usual)
-            .collect();
-        let parts: Vec<Part> = if self.parts.is_empty() {
-            usual
-        } else {
-            self.parts.clone()
-        };
-        let agents = parts
-            .iter()
-            .map(|part| part.simulated_agents(&self.sizes))
-            .max()
-            .unwrap_or_default();
-        ensure!(
-            most >= u64::from(agents) + SPARE_FILES,
-            "{agents} agents need more than the {most} open files allowed; \
-             raise `ulimit -Hn`, or pass a smaller --agents"
-        );
         let build = if cfg!(debug_assertions) {
             "DEBUG build, whose figures mean nothing"
         } else {
             "release build"
         };
-        println!(
-            "A {build}. All programs share {} cores.",
-            std::thread::available_parallelism()?
-        );
+        let cores = std::thread::available_parallelism()?;
+        println!("A {build}. All programs share {cores} cores.");
         report::header();
-        for part in parts {
-            println!("\n{}", part.title());
-            self.measure(part).await?;
-            let figures = report::take();
-            if let Some(json) = &self.json {
-                Results::update(json, part, figures)?;
+        // The parts take turns, so that a slow hour does not fall on all the runs of one.
+        for run in 1..=self.runs.get() {
+            for part in &parts {
+                println!("\n{}", part.title());
+                report::progress(format!("{}: run {run} of {}", part.title(), self.runs));
+                self.guard.watch(Box::pin(self.measure(*part))).await?;
+                self.keep(*part, run == 1)?;
             }
+        }
+        report::progress("done");
+        Ok(())
+    }
+
+    fn parts(&self) -> Vec<Part> {
+        if !self.parts.is_empty() {
+            return self.parts.clone();
+        }
+        let is_usual = |part: &Part| match part {
+            Part::Soak | Part::LargeFleet => false,
+            Part::Race => self.peers.are_given(),
+            _ => true,
+        };
+        let all = Part::value_variants().iter().copied();
+        all.filter(is_usual).collect()
+    }
+
+    /// Raises the limit on open files, which the child processes inherit.
+    fn allow_connections(&self, parts: &[Part]) -> Result<()> {
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most.min(1 << 20), most)?;
+        for part in parts {
+            let connections = part.connections(&self.sizes);
+            ensure!(
+                most >= connections + SPARE_FILES,
+                "{connections} agents in one process need more than the {most} open files allowed; \
+                 raise `ulimit -Hn`, or pass fewer agents"
+            );
         }
         Ok(())
     }
@@ -192,20 +157,14 @@ impl Bench {
     async fn measure(&self, part: Part) -> Result<()> {
         let sizes = &self.sizes;
         match part {
-            Part::Member => {
-                let testbed = Testbed::on(Testbed::plane().await?).await?;
-                memory::at_rest(&testbed, "idle", sizes).await?;
-                delivery::one_at_a_time(&testbed, sizes).await?;
-                delivery::burst(&testbed, sizes).await?;
-                memory::at_rest(&testbed, "after those Works", sizes).await?;
-                status::run(&testbed, sizes).await
-            }
+            Part::Member => member::run(sizes).await,
             Part::Large => {
                 delivery::large_works(&Testbed::on(Testbed::plane().await?).await?, sizes).await?;
                 memory::beside_foreign_objects(sizes).await
             }
             Part::Race => race::run(&self.peers, sizes).await,
             Part::Fleet => fleet::scale::run(sizes).await,
+            Part::LargeFleet => fleet::large::run(sizes).await,
             Part::Assignments => fleet::assignments::run(sizes).await,
             Part::Soak => fleet::soak::run(sizes).await,
             Part::Holds => fleet::holds::run(sizes).await,
@@ -216,5 +175,19 @@ impl Bench {
                 fleet::charts::run(sizes).await
             }
         }
+    }
+
+    /// Adds the figures of the run that has just ended to the file of results.
+    fn keep(&self, part: Part, is_first_run: bool) -> Result<()> {
+        let figures = report::take();
+        let Some(json) = &self.json else {
+            return Ok(());
+        };
+        let mut results = Results::load(json)?;
+        if self.fresh && is_first_run {
+            results.forget(part);
+        }
+        results.add(part, figures);
+        results.save(json)
     }
 }

@@ -5,7 +5,8 @@ use towline_common::model::quantity::Quantity;
 use towline_tests::prelude::*;
 
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{CLUSTER, STEP_TIMEOUT, Testbed, concurrently},
 };
 

@@ -1,18 +1,31 @@
 //! Prints each figure as soon as it is known, and keeps it for the file of results.
 
-use std::time::Duration;
+use std::{
+    fmt::Display,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
-use crate::results::Figure;
+use crate::{
+    figure::{Figure, Summary},
+    targets,
+};
 
 static FIGURES: Mutex<Vec<Figure>> = Mutex::new(Vec::new());
 
 fn row([what, measured, baseline, ratio, target]: [&str; 5]) {
     println!(
         "{}",
-        format!("{what:<84}{measured:>12}{baseline:>12}{ratio:>8}  {target}").trim_end()
+        format!("{what:<104}  {measured:>10}{baseline:>12} {ratio:>7}  {target}").trim_end()
     );
+}
+
+/// Says on standard error what is going on, and when.
+pub(crate) fn progress(text: impl Display) {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    eprintln!("[{:7.1} s] {text}", START.elapsed().as_secs_f64());
 }
 
 pub(crate) fn header() {
@@ -31,20 +44,25 @@ fn add(what: &str, unit: &str, measured: f64, baseline: Option<f64>) {
         measured,
         baseline,
     };
-    row(figure.cells().each_ref().map(String::as_str));
+    if let Some(summary) = Summary::of(&[&figure]) {
+        let [measured, baseline, ratio] = summary.cells();
+        let verdict = targets::verdict(&summary).unwrap_or_default();
+        row([what, &measured, &baseline, &ratio, &verdict]);
+    }
     FIGURES.lock().push(figure);
 }
 
-pub(crate) fn compare(what: &str, unit: &str, measured: f64, baseline: f64) {
-    add(what, unit, measured, Some(baseline));
+pub(crate) fn compare(what: &str, unit: &str, measured: f64, baseline: impl Into<Option<f64>>) {
+    add(what, unit, measured, baseline.into());
 }
 
 pub(crate) fn value(what: &str, unit: &str, measured: f64) {
     add(what, unit, measured, None);
 }
 
-pub(crate) fn seconds(what: &str, measured: Duration, baseline: Duration) {
-    compare(what, "s", measured.as_secs_f64(), baseline.as_secs_f64());
+pub(crate) fn seconds(what: &str, measured: Duration, baseline: impl Into<Option<Duration>>) {
+    let baseline = baseline.into().map(|time| time.as_secs_f64());
+    add(what, "s", measured.as_secs_f64(), baseline);
 }
 
 /// By nearest rank.

@@ -1,57 +1,20 @@
-//! The file of results: each part's latest figures, and the tables that are made from them.
+//! The file of results: the runs of each part, and the tables that are made from them.
 
 use std::{collections::BTreeMap, fmt::Write, fs, path::Path};
 
 use serde::{Deserialize, Serialize};
 use towline_tests::prelude::*;
 
-use crate::{Part, targets};
+use crate::{
+    figure::{Figure, Summary},
+    part::Part,
+    targets,
+};
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Figure {
-    pub(crate) what: String,
-    pub(crate) unit: String,
-    pub(crate) measured: f64,
-    pub(crate) baseline: Option<f64>,
-}
-
-impl Figure {
-    pub(crate) fn ratio(&self) -> Option<f64> {
-        self.baseline
-            .filter(|baseline| *baseline > 0.0)
-            .map(|baseline| self.measured / baseline)
-    }
-
-    pub(crate) fn cells(&self) -> [String; 5] {
-        let amount = |number: f64| {
-            let decimals = if number.fract() == 0.0 || number >= 100.0 {
-                0
-            } else if number >= 10.0 {
-                1
-            } else {
-                2
-            };
-            format!("{number:.decimals$} {}", self.unit)
-                .trim_end()
-                .to_owned()
-        };
-        let ratio = self
-            .ratio()
-            .map(|ratio| format!("{ratio:.2}"))
-            .unwrap_or_default();
-        let baseline = self.baseline.map(amount).unwrap_or_default();
-        [
-            self.what.clone(),
-            amount(self.measured),
-            baseline,
-            ratio,
-            targets::verdict(self).unwrap_or_default(),
-        ]
-    }
-}
+type Run = Vec<Figure>;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Results(BTreeMap<Part, Vec<Figure>>);
+pub(crate) struct Results(BTreeMap<Part, Vec<Run>>);
 
 impl Results {
     pub(crate) fn load(path: &Path) -> Result<Self> {
@@ -62,29 +25,53 @@ impl Results {
         }
     }
 
-    pub(crate) fn update(path: &Path, part: Part, figures: Vec<Figure>) -> Result<()> {
-        let mut results = Self::load(path)?;
-        results.0.insert(part, figures);
-        Ok(fs::write(path, serde_json::to_string_pretty(&results)?)?)
+    pub(crate) fn save(&self, path: &Path) -> Result<()> {
+        fs::write(path, serde_json::to_string_pretty(self)?)
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub(crate) fn figures(&self) -> impl Iterator<Item = &Figure> {
-        self.0.values().flatten()
+    pub(crate) fn add(&mut self, part: Part, run: Run) {
+        self.0.entry(part).or_default().push(run);
+    }
+
+    pub(crate) fn forget(&mut self, part: Part) {
+        self.0.remove(&part);
+    }
+
+    pub(crate) fn summaries(&self) -> Vec<Summary> {
+        self.0.values().flat_map(|runs| summarise(runs)).collect()
     }
 
     pub(crate) fn markdown(&self) -> Result<String> {
         let mut text = String::new();
-        for (part, figures) in &self.0 {
-            writeln!(
-                text,
-                "### {}\n\n| | Measured | Baseline | Ratio | Target |\n|---|--:|--:|--:|---|",
-                part.title()
-            )?;
-            for figure in figures {
-                writeln!(text, "| {} |", figure.cells().join(" | "))?;
+        for (part, runs) in &self.0 {
+            writeln!(text, "### {}\n", part.title())?;
+            writeln!(text, "| | Measured | Baseline | Ratio | Runs | Target |")?;
+            writeln!(text, "|---|--:|--:|--:|--:|---|")?;
+            for summary in summarise(runs) {
+                let Summary { what, runs, .. } = &summary;
+                let cells = summary.cells().join(" | ");
+                let verdict = targets::verdict(&summary).unwrap_or_default();
+                writeln!(text, "| {what} | {cells} | {runs} | {verdict} |")?;
             }
             text.push('\n');
         }
         Ok(text)
     }
+}
+
+/// Each figure once. Runs may have made different steps, so the fullest one gives the order.
+fn summarise(runs: &[Run]) -> Vec<Summary> {
+    let fullest = runs.iter().max_by_key(|run| run.len());
+    let mut names = Vec::new();
+    for figure in fullest.into_iter().chain(runs).flatten() {
+        if !names.contains(&&figure.what) {
+            names.push(&figure.what);
+        }
+    }
+    let summary_of = |name: &String| {
+        let figures = runs.iter().flatten().filter(|figure| figure.what == *name);
+        Summary::of(&figures.collect::<Vec<_>>())
+    };
+    names.into_iter().filter_map(summary_of).collect()
 }

@@ -9,7 +9,8 @@ use tokio::{
 use towline_tests::{Watch, prelude::*};
 
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{SAMPLE_INTERVAL, STEP_TIMEOUT, Testbed},
 };
 

@@ -8,7 +8,8 @@ use towline_common::model::manifest::documents;
 use towline_tests::{GitHttpServer, GitRepository, prelude::*};
 
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{CLUSTER, SAMPLE_INTERVAL, STEP_TIMEOUT, Testbed, concurrently, status_samples},
 };
 

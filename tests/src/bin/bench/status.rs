@@ -10,7 +10,8 @@ use tokio::{
 use towline_tests::prelude::*;
 
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{
         CLUSTER, SAMPLE_INTERVAL, STATUS_INTERVAL, STEP_TIMEOUT, Testbed, healthy, payload,
         status_samples,

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 use towline_tests::{Api, Metrics, Watch, prelude::*};
 
-use crate::Sizes;
+use crate::sizes::Sizes;
 
 pub(crate) const CONCURRENCY: usize = 16;
 pub(crate) const CLUSTER: &str = "eu-1";

@@ -9,7 +9,8 @@ use towline_tests::{
 };
 
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{CLUSTER, Testbed, concurrently},
 };
 

@@ -49,6 +49,20 @@ async fn broken_yaml_is_refused_by_file_and_line() -> Result<()> {
 }
 
 #[tokio::test]
+async fn input_is_parsed_before_the_broker_is_dialled() -> Result<()> {
+    let broker = Broker::start().await?;
+    broker.kill();
+    for verb in ["apply", "diff"] {
+        for named in [&[][..], &["app", "--all", "-n", "shop"]] {
+            let command = broker.cli(&[verb, "-f", "-"])?.args(named);
+            let output = command.stdin("{kind: [").output().await?;
+            output.complains_of(&["stdin"])?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_manifest_without_a_kind_is_refused() -> Result<()> {
     second_document_refused("apiVersion: v1\nmetadata: {name: other}\n", 6, &["kind"]).await
 }

@@ -55,3 +55,32 @@ async fn heartbeats_and_a_tiny_work_overtake_a_large_one() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_prune_does_not_wait_for_an_unrelated_large_work() -> Result<()> {
+    let (fleet, relay) = Fleet::relayed().await?;
+    let stays = config_map(&fleet.namespace, "stays", "1");
+    let dropped = config_map(&fleet.namespace, "dropped", "1");
+    fleet.deliver("small", &[&stays, &dropped]).await?;
+    let part = |index| {
+        config_map(
+            &fleet.namespace,
+            &format!("part-{index}"),
+            &noise(512 << 10),
+        )
+    };
+    let parts: Vec<_> = (0..20).map(part).collect();
+    let start = relay.bytes(Direction::Down);
+    let passed = || relay.bytes(Direction::Down) - start;
+    relay.throttle(100 << 10);
+    fleet.apply("large", &parts).await?;
+    eventually("the transfer to start", async || {
+        (passed() > 100 << 10).then_some(()).context("not yet")
+    })
+    .await?;
+
+    fleet.deliver("small", &[&stays]).await?;
+    fleet.plane().absent(&dropped).await?;
+    assert!(passed() < MOST_OF_IT, "it waited for the large Work");
+    Ok(())
+}

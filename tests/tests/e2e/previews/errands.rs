@@ -44,9 +44,8 @@ async fn only_the_summoned_cluster_can_answer_and_one_that_hangs_up_is_an_error(
     let (hellos, outbound) = unbounded();
     hellos.unbounded_send(v1::SyncWorkRequest {
         hello: Some(hello),
-        held: Vec::new(),
         held_complete: true,
-        freezes: Vec::new(),
+        ..Default::default()
     })?;
     let mut orders = asked
         .client

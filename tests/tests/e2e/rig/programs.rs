@@ -77,6 +77,7 @@ async fn the_benchmark_reports_every_figure() -> Result<()> {
         "member",
         "large",
         "fleet",
+        "large-fleet",
         "assignments",
         "soak",
         "tunnel",
@@ -84,11 +85,13 @@ async fn the_benchmark_reports_every_figure() -> Result<()> {
         "charts",
         "holds",
     ];
+    let addons = Folder::new("addons")?;
+    addons.write("shop.yaml", documents(&[deployment("", "web", "app:1")]))?;
     let report = bench()
-        .args(["--tiny"])
+        .args(["--tiny", "--addons", &addons.file("")])
         .args(parts)
         .env("TMPDIR", folder.path())
-        .timeout(secs(600))
+        .timeout(secs(900))
         .ok()
         .await?;
     let tables = bench()
@@ -106,7 +109,23 @@ async fn the_benchmark_reports_every_figure() -> Result<()> {
         ("submit to object on the member, p50", 3),
         ("submit to Healthy, seen by a watcher, p99", 3),
         ("deleted object repaired (bare: delete, then apply), p50", 3),
-        ("20 one-ConfigMap Works at once, until all are Healthy", 3),
+        (
+            "20 one-ConfigMap Works at once, until all are Healthy, median of 2",
+            3,
+        ),
+        (
+            "a one-line change to a 1 MB Work, on the wire (baseline: all of it)",
+            3,
+        ),
+        (
+            "a one-line change to a 1 MB Work that is rendered, on the wire (baseline: all of it)",
+            3,
+        ),
+        (
+            "the store's growth for a 1 MiB Work with one variable on 10 clusters (baseline: with none)",
+            3,
+        ),
+        ("agent memory with the add-ons shop", 1),
         ("member writes an object", 3),
         ("one Work of 30 objects, until Healthy", 3),
         ("cost of 30 objects over that of 3", 3),
@@ -120,6 +139,31 @@ async fn the_benchmark_reports_every_figure() -> Result<()> {
         ("broker memory, after those Works", 1),
         ("agent memory beside 20 foreign ConfigMaps and 10 pods", 1),
         ("100 agents: one Work to all, until recorded Healthy", 3),
+        (
+            "100 agents: broker memory for each connection, with its Works",
+            3,
+        ),
+        (
+            "100 agents: broker killed, until all are in sync (bare: connecting with the same reports)",
+            3,
+        ),
+        (
+            "100 agents: a small apply beside a fleet-wide relabel, p99 (baseline: p50 at rest)",
+            3,
+        ),
+        (
+            "200 clusters, 100 connected: one Work to all, until recorded Healthy",
+            3,
+        ),
+        (
+            "200 clusters, 100 connected: a read beside a large render, the longest (baseline: p50 at rest)",
+            3,
+        ),
+        (
+            "200 clusters, 100 connected: a broker lost: sessions ended on the others",
+            1,
+        ),
+        ("from 20 to 200 clusters: broker memory grows", 1),
         (
             "PostgreSQL, 100 agents: one Work to all, on two brokers (baseline: SQLite)",
             3,
@@ -144,4 +188,38 @@ async fn the_benchmark_reports_every_figure() -> Result<()> {
         assert_eq!(numbers.count(), columns, "{figure:?} in:\n{report}");
     }
     leaves_nothing_in(&folder).await
+}
+
+#[tokio::test]
+async fn the_benchmark_publishes_the_median_of_its_runs_and_of_their_ratios() -> Result<()> {
+    let folder = Folder::new("results")?;
+    let run = |measured: f64, baseline: f64| json!([{"what": "a figure", "unit": "s", "measured": measured, "baseline": baseline}]);
+    let runs = json!({"fleet": [run(2.0, 1.0), run(9.0, 3.0), run(4.0, 4.0)]});
+    let results = folder.write("all.json", runs.to_string())?;
+    let tables = Command::new(env!("CARGO_BIN_EXE_towline-bench"))
+        .args(["--json", &results, "--publish", &folder.file("chart.svg")])
+        .ok()
+        .await?;
+    let row = "| a figure | 4 s (2 to 9) | 3 s | 2.00 (1.00 to 3.00) | 3 |";
+    assert!(tables.contains(row), "{tables}");
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_benchmark_stops_at_its_limits_and_leaves_nothing() -> Result<()> {
+    let folder = Folder::new("bench")?;
+    for (limit, complaint) in [
+        ("--keep-free=1000000000", "of memory available"),
+        ("--time-limit=2s", "stopped after 2s"),
+    ] {
+        let output = Command::new(env!("CARGO_BIN_EXE_towline-bench"))
+            .args(["--tiny", "fleet", limit])
+            .env("TMPDIR", folder.path())
+            .exits(1)
+            .await?;
+        output.complains_of(&[complaint])?;
+        leaves_nothing_in(&folder).await?;
+    }
+    Ok(())
 }

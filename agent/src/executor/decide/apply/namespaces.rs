@@ -1,8 +1,6 @@
 //! The labels and annotations that a Work gives a Namespace which is not its own, and that other
 //! Works may use too.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use towline_common::{
     kubernetes::install::FIELD_MANAGER,
@@ -11,7 +9,10 @@ use towline_common::{
 
 use super::manifest::{Scaling, desired_object};
 use crate::{
-    executor::decide::{object::live::Live, plan::Target},
+    executor::decide::{
+        object::{live::Live, text::JsonText},
+        plan::Target,
+    },
     work::WorkKey,
 };
 
@@ -76,10 +77,10 @@ pub(crate) fn dispute(
     live: &Value,
     work: &WorkKey,
     has_held: bool,
-    others: &[(WorkKey, Arc<str>)],
+    others: &[(WorkKey, JsonText)],
 ) -> Option<String> {
     others.iter().find_map(|(other, theirs)| {
-        let theirs: Value = serde_json::from_str(theirs).ok()?;
+        let theirs = theirs.value();
         let is_disputed = |(field, key): &(&str, &String)| {
             let value = &theirs["metadata"][field][key];
             !value.is_null()

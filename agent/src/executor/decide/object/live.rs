@@ -9,6 +9,7 @@ use towline_common::model::{
     names::Name,
 };
 
+use super::text::JsonText;
 use crate::{member::Resource, work::WorkKey};
 
 /// What Towline writes on an object, in the same request as its content. The object is thus its own
@@ -53,7 +54,7 @@ impl Stamp {
 
 /// One version of an object on the member. No `Debug`: it may be a Secret.
 pub(crate) struct Live {
-    json: Box<str>,
+    json: JsonText,
     /// A watch's indexes share these two.
     pub(crate) namespace: Arc<str>,
     pub(crate) name: Arc<str>,
@@ -96,7 +97,7 @@ impl Live {
     pub(crate) fn parse(json: &str) -> Option<Self> {
         let metadata = serde_json::from_str::<Head>(json).ok()?.metadata;
         Some(Self {
-            json: json.into(),
+            json: JsonText::new(json),
             namespace: metadata.namespace.into(),
             name: metadata.name.into(),
             uid: metadata.uid.into(),
@@ -112,7 +113,7 @@ impl Live {
     }
 
     pub(crate) fn value(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_default()
+        self.json.value()
     }
 
     /// Whether only its status and its metadata differ.

@@ -8,3 +8,4 @@ pub(crate) mod live;
 pub(crate) mod managers;
 pub(crate) mod ownership;
 pub(crate) mod release;
+pub(crate) mod text;

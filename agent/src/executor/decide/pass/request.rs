@@ -6,7 +6,7 @@ use towline_common::model::manifest::ObjectId;
 
 use crate::executor::decide::{
     apply::step::Action,
-    object::live::Live,
+    object::{live::Live, text::JsonText},
     plan::{ApplyPlan, Target},
 };
 
@@ -73,5 +73,5 @@ pub(crate) struct WriteContext {
     /// Of the Job's run that is on record, or empty.
     pub(crate) job_uid: String,
     /// The manifest that the object was last given, if that was another and is known.
-    pub(crate) former: Option<Arc<str>>,
+    pub(crate) former: Option<JsonText>,
 }

@@ -14,6 +14,7 @@ use crate::{
         object::{
             live::Live,
             ownership::{Owner, OwnerIntent},
+            text::JsonText,
         },
         plan::Collection,
         state::{desired::Desired, progress::Progress, tracked::TrackedObject},
@@ -115,8 +116,8 @@ pub(crate) struct ApplySnapshot<'a> {
 /// The other Works that write to a Namespace.
 pub(crate) struct SharedNamespace {
     /// Each with its manifest for it.
-    pub(crate) others: Vec<(WorkKey, Arc<str>)>,
-    /// Some Work's next revision is on its way.
+    pub(crate) others: Vec<(WorkKey, JsonText)>,
+    /// The next revision of one of them, or of this Work, is on its way.
     pub(crate) may_change: bool,
 }
 
@@ -172,7 +173,7 @@ impl PruneSnapshot<'_> {
 pub(crate) struct Preconditions {
     /// The agent has had a whole batch from the broker since it started.
     pub(crate) has_synced: bool,
-    /// No Work that came with this one is still being received.
+    /// No Work that may take over the objects is still being received.
     pub(crate) is_batch_received: bool,
     /// The member has the directive that drops the objects, and each `holds_kept` set since.
     pub(crate) is_saved: bool,

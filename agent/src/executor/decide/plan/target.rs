@@ -19,7 +19,10 @@ use towline_common::model::{
 };
 
 use super::{ApplyOrder, Collection, FOUNDATIONS, PlanError, Wave};
-use crate::executor::decide::object::kinds::{is_workload, runs_to_completion, runs_when_created};
+use crate::executor::decide::object::{
+    kinds::{is_workload, runs_to_completion, runs_when_created},
+    text::JsonText,
+};
 
 /// What an object is to one delivery.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -47,7 +50,7 @@ pub(crate) enum ChartPart {
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) id: Arc<ObjectId>,
-    pub(super) json: Arc<str>,
+    pub(super) json: JsonText,
     /// Of all that decides what is written. It is salted, as it goes on the object and the object
     /// may be a Secret.
     pub(crate) hash: Box<str>,
@@ -67,11 +70,11 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn manifest(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_default()
+        self.json.value()
     }
 
-    pub(crate) fn text(&self) -> Arc<str> {
-        self.json.clone()
+    pub(crate) fn text(&self) -> &JsonText {
+        &self.json
     }
 
     /// Most of its spec is fixed once it is made, with whatever admission and controllers have put
@@ -198,7 +201,7 @@ pub(super) fn target(
         expires: id.is("batch", "Job") && object["spec"]["ttlSecondsAfterFinished"].is_number()
             || hook.is_some_and(|hook| hook.is_deleted_on_failure),
         holds_secrets: masking::holds_secrets(&object),
-        json: json.into(),
+        json: JsonText::new(&json),
         id: Arc::new(id),
         settings,
     })

@@ -15,6 +15,7 @@ use crate::{
         object::{
             finding::Finding,
             live::{Live, Stamp},
+            text::JsonText,
         },
         plan::Target,
     },
@@ -78,7 +79,7 @@ pub(crate) struct ExtraState {
 pub(crate) struct FormerManifest {
     /// The object was given the manifest only if its stamp has this.
     pub(crate) hash: Box<str>,
-    pub(crate) manifest: Arc<str>,
+    pub(crate) manifest: JsonText,
 }
 
 /// Whether a HorizontalPodAutoscaler had the workload's replicas when the agent last looked.
@@ -138,7 +139,7 @@ impl TrackedObject {
         if former.is_none() && old.hash != new.hash && !old.creates_only() && !old.is_observed() {
             former = Some(FormerManifest {
                 hash: old.hash.clone(),
-                manifest: old.text(),
+                manifest: old.text().clone(),
             });
         }
         if former.is_some() {
@@ -157,7 +158,7 @@ impl TrackedObject {
 
     /// The manifest that an object of ours was given, if that is an earlier one and is known. Its
     /// stamp may be wiped.
-    pub(crate) fn former(&self, stamp: Option<&Stamp>) -> Option<Arc<str>> {
+    pub(crate) fn former(&self, stamp: Option<&Stamp>) -> Option<JsonText> {
         let former = self.extra_state().former.as_ref()?;
         stamp
             .is_none_or(|stamp| stamp.hash == former.hash)

@@ -6,9 +6,18 @@ use std::time::Instant;
 use tokio::time::sleep;
 use towline_tests::prelude::*;
 
-use super::{ROUNDS, SHARDS, all_healthy, bare, fan_out, restart, swarm::Swarm, work_for};
+use super::{
+    ROUNDS,
+    bare::Bare,
+    labels::SHARDS,
+    swarm::{Pace, Swarm},
+    usage::{BUNDLES_SENT, counter},
+    waits::{all_healthy, fan_out},
+    work_for,
+};
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{concurrently, payload},
 };
 
@@ -29,9 +38,12 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     large_work(agents, sizes).await?;
 
     let each = agents / SHARDS;
+    let bare = Bare::start(agents, 1, sizes).await?;
+    let bare_connecting = bare.connect(Pace::AtOnce).await?;
+    let bare_fan_out = bare.median_fan_out(placement, Some(each)).await?;
+    drop(bare);
     let brokers = [Broker::start().await?];
-    let baseline = bare::measure(agents, each, Some(placement(0)?), secs(0)).await?;
-    let swarm = Swarm::join(&brokers, agents).await?;
+    let _swarm = Swarm::joined(&brokers, agents, sizes).await?;
     let [broker] = &brokers;
     let client = broker.client()?;
 
@@ -74,16 +86,19 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     report::median(
         &named("one more Work, until recorded Healthy"),
         &samples,
-        &[baseline.fan_out],
+        &[bare_fan_out],
     );
-    let (restart, sent) = restart(broker, (works + ROUNDS) * each).await?;
+    let start = Instant::now();
+    broker.restart().await?;
+    all_healthy(&broker.client()?, (works + ROUNDS) * each).await?;
+    let restart = start.elapsed();
+    let sent = counter(broker, BUNDLES_SENT).await?;
     report::seconds(
         &named("broker killed, until all are in sync (bare: connecting)"),
         restart,
-        baseline.connecting,
+        bare_connecting,
     );
     report::value(&named("bundles sent again"), "", sent);
-    swarm.stop().await;
     Ok(())
 }
 
@@ -92,15 +107,18 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
 async fn large_work(agents: usize, sizes: &Sizes) -> Result<()> {
     let named = |what| format!("1 MiB Work to {agents} agents: {what}");
     let work = work_for("large", "", &[config_map("shop", "large", &noise(1 << 20))])?;
-    let baseline = bare::measure(agents, agents, Some(work.clone()), secs(0)).await?;
+    let bare = Bare::start(agents, 1, sizes).await?;
+    bare.connect(Pace::InTurn).await?;
+    let bare_fan_out = bare.median_fan_out(|_| Ok(work.clone()), None).await?;
+    drop(bare);
     let brokers = [Broker::start().await?];
-    let swarm = Swarm::join(&brokers, agents).await?;
+    let _swarm = Swarm::joined(&brokers, agents, sizes).await?;
     let [broker] = &brokers;
     let client = broker.client()?;
     report::seconds(
         &named("until recorded Healthy"),
         fan_out(&client, work, agents).await?,
-        baseline.fan_out,
+        bare_fan_out,
     );
     let store = rusqlite::Connection::open(broker.file("towline.db"))?;
     report::value(
@@ -110,6 +128,5 @@ async fn large_work(agents: usize, sizes: &Sizes) -> Result<()> {
     );
     sleep(sizes.settle()).await;
     report::memory(&named("broker memory after it"), broker.rss()?);
-    swarm.stop().await;
     Ok(())
 }

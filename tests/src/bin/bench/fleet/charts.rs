@@ -4,9 +4,15 @@ use towline_common::model::files::{Entry, Files};
 use towline_proto::v1::{From, HelmChart, Override};
 use towline_tests::prelude::*;
 
-use super::{SHARDS, fan_out, swarm::Swarm, work_for};
+use super::{
+    labels::SHARDS,
+    swarm::{Order, Swarm},
+    waits::fan_out,
+    work_for,
+};
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     sources::{chart_files, helm_runs},
 };
 
@@ -43,12 +49,15 @@ fn chart_work() -> Result<v1::Work> {
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let agents = sizes.agents as usize / 10;
     let brokers = [Broker::start_with(Options::new().renderers()?).await?];
-    let swarm = Swarm::join(&brokers, agents).await?;
+    let swarm = Swarm::start(agents, sizes).await?;
+    // A chart is also rendered for each version of Kubernetes.
+    swarm.ask_all(Order::OnePlatform).await?;
+    swarm.invite(&brokers).await?;
+    swarm.join(0..agents).await?;
     let [broker] = &brokers;
     let time = fan_out(&broker.client()?, chart_work()?, agents).await?;
     let named = |what| format!("a chart for {agents} agents, {VALUE_SETS} sets of values: {what}");
     report::value(&named("until recorded Healthy"), "s", time.as_secs_f64());
     report::value(&named("renders"), "", helm_runs(broker).await?);
-    swarm.stop().await;
     Ok(())
 }

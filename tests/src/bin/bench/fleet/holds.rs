@@ -2,22 +2,33 @@
 
 use std::time::{Duration, Instant};
 
-use towline_agent::simulated::frozen_agents;
 use towline_common::model::clock::Time;
 use towline_proto::v1::hold_service_client::HoldServiceClient;
 use towline_tests::prelude::*;
 
-use super::{COMMITS, ROUNDS, bare, counter, cpu_share, fan_out, small_work, swarm::Swarm, until};
-use crate::{Sizes, report};
+use super::{
+    ROUNDS,
+    bare::Bare,
+    small_work,
+    swarm::{Order, Pace, Swarm},
+    usage::{COMMITS, counter, cpu_share},
+    waits::{fan_out, until},
+};
+use crate::{report, sizes::Sizes};
 
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let agents = sizes.agents as usize;
     let named = |what| format!("{agents} agents: {what}");
-    let baseline = bare::measure(agents, agents, None, Duration::ZERO).await?;
+    let bare = Bare::start(agents, 1, sizes).await?;
+    bare.connect(Pace::InTurn).await?;
+    let bare_fan_out = bare
+        .median_fan_out(|_| small_work("shop", ""), None)
+        .await?;
+    drop(bare);
     let brokers = [Broker::start().await?];
-    let swarm = Swarm::join(&brokers, agents).await?;
+    let swarm = Swarm::joined(&brokers, agents, sizes).await?;
     let [broker] = &brokers;
     let client = broker.client()?;
     fan_out(&client, small_work("shop", "")?, agents).await?;
@@ -25,21 +36,17 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let before = counter(broker, COMMITS).await?;
     let mut samples = Vec::new();
     for _ in 0..ROUNDS {
-        samples.push(freeze_and_thaw(&client, agents).await?);
+        samples.push(freeze_and_thaw(&client, &swarm).await?);
     }
     let commits = counter(broker, COMMITS).await? - before;
     let reach = report::percentile(&samples, 50);
-    report::seconds(
-        &named("a freeze, until all have it"),
-        reach,
-        baseline.fan_out,
-    );
+    report::seconds(&named("a freeze, until all have it"), reach, bare_fan_out);
     let each = commits / (2 * ROUNDS) as f64;
     report::value(&named("commits for a freeze or a thaw"), "", each);
 
     // Heartbeats come in waves, so the time spans several of them.
     let rest = sizes.settle() * 6;
-    let without = cpu_share(broker, rest).await?;
+    let without = cpu_share(&[broker], rest).await?;
     let memory_without = broker.rss()?;
     close_windows(&client).await?;
     client.apply(small_work("shop", "")?).await?;
@@ -49,7 +56,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     };
     until("the windows to hold the change", PAUSE, is_held).await?;
     let before = counter(broker, COMMITS).await?;
-    let with = cpu_share(broker, rest).await?;
+    let with = cpu_share(&[broker], rest).await?;
     let commits = counter(broker, COMMITS).await? - before;
     let behind_windows = |what| format!("{agents} closed windows, each holding a change: {what}");
     report::compare(
@@ -65,13 +72,11 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
         report::mebibytes(broker.rss()?),
         report::mebibytes(memory_without),
     );
-    drop(brokers);
-    swarm.stop().await;
     Ok(())
 }
 
 /// Returns the time from asking for the freeze until the last agent has it.
-async fn freeze_and_thaw(client: &Client, agents: usize) -> Result<Duration> {
+async fn freeze_and_thaw(client: &Client, swarm: &Swarm) -> Result<Duration> {
     let mut holds = HoldServiceClient::new(client.transport());
     let scope = Some(v1::FreezeScope {
         all: true,
@@ -85,14 +90,14 @@ async fn freeze_and_thaw(client: &Client, agents: usize) -> Result<Duration> {
     };
     let start = Instant::now();
     holds.set_freeze(freeze).await?;
-    until("the freeze", PAUSE, async || Ok(frozen_agents() == agents)).await?;
+    swarm.ask_all(Order::AwaitFreeze(true)).await?;
     let reach = start.elapsed();
     let thaw = v1::ThawRequest {
         scope,
         ..Default::default()
     };
     holds.thaw(thaw).await?;
-    until("the thaw", PAUSE, async || Ok(frozen_agents() == 0)).await?;
+    swarm.ask_all(Order::AwaitFreeze(false)).await?;
     Ok(reach)
 }
 

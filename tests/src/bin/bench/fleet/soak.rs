@@ -7,11 +7,12 @@ use tokio::time::sleep;
 use towline_tests::prelude::*;
 
 use super::{
-    SHARDS, all_healthy, small_work,
-    swarm::{self, Swarm},
-    until,
+    labels::SHARDS,
+    small_work,
+    swarm::{Swarm, cluster_name},
+    waits::{all_healthy, until},
 };
-use crate::{Sizes, report};
+use crate::{report, sizes::Sizes};
 
 /// Few enough for the bound to be reached early, so that growth after it is a leak.
 const KEPT_EVENTS: &str = "--kept-events=2000";
@@ -33,7 +34,7 @@ fn sample(broker: &Broker) -> Result<[f64; 3]> {
 pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
     let agents = sizes.agents as usize / 10;
     let brokers = [Broker::start_with(Options::new().args([KEPT_EVENTS])).await?];
-    let swarm = Swarm::join(&brokers, agents).await?;
+    let swarm = Swarm::joined(&brokers, agents, sizes).await?;
     let [broker] = &brokers;
     let mut rng = fastrand::Rng::with_seed(1);
     let client = broker.client()?;
@@ -65,7 +66,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             1 => {
                 let set = [("shard".into(), rng.usize(..SHARDS).to_string())].into();
                 let label = v1::LabelClusterRequest {
-                    name: swarm::name(rng.usize(..agents)),
+                    name: cluster_name(rng.usize(..agents)),
                     set,
                     confirm: true,
                     ..Default::default()
@@ -76,7 +77,7 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
                 apply(living[rng.usize(..WORKS)]).await?;
             }
         }
-        swarm.agents[rng.usize(..agents)].cut();
+        swarm.cut(rng.usize(..agents)).await?;
         sleep(CHANGE_INTERVAL).await;
         samples.push(sample(broker)?);
     }
@@ -126,6 +127,5 @@ pub(crate) async fn run(sizes: &Sizes) -> Result<()> {
             peak(&samples[quarter..2 * quarter]),
         );
     }
-    swarm.stop().await;
     Ok(())
 }

@@ -16,7 +16,8 @@ use tokio::{
 use towline_tests::{Api, Watch, prelude::*};
 
 use crate::{
-    Sizes, report,
+    report,
+    sizes::Sizes,
     testbed::{
         SAMPLE_INTERVAL, STATUS_INTERVAL, STEP_TIMEOUT, Testbed, concurrently, created, payload,
         status_samples,

@@ -25,6 +25,7 @@ use crate::executor::decide::{
     object::{
         finding::{CHECKING, Finding},
         live::Live,
+        text::JsonText,
     },
     plan::{
         ApplyPlan, FIRST_WAVE, Role, Target, Wave,
@@ -72,7 +73,7 @@ struct Object<'a> {
     /// It is ours, and was written from this revision's manifest.
     is_current: bool,
     /// The manifest that it was last given, if that was another and is known.
-    former: Option<Arc<str>>,
+    former: Option<JsonText>,
 }
 
 /// The decision while it is being made.

@@ -288,7 +288,7 @@ impl Applier<'_> {
             has_same_manifest: object
                 .former
                 .as_ref()
-                .is_some_and(|former| *former == target.text()),
+                .is_some_and(|former| former == target.text()),
         });
         // Where a create would most likely be refused, or cannot be told from a repair, a read
         // comes first.

@@ -43,14 +43,13 @@ type Outbound<T> = mpsc::Sender<Result<T, Status>>;
 #[derive(Default)]
 struct Server {
     sessions: Mutex<Vec<Outbound<v1::SyncWorkResponse>>>,
-    caught_up: AtomicUsize,
     sequence: AtomicU64,
     unanswered: AtomicUsize,
     all_answered: Notify,
 }
 
 impl Role {
-    /// Set in the second process.
+    /// Set in a server's process.
     pub(crate) fn serve(&self) -> Option<impl Future<Output = Result<()>>> {
         Some(serve(self.bare_folder.clone()?, self.bare_address?))
     }
@@ -164,63 +163,49 @@ impl Server {
         mut inbound: Streaming<v1::ReportStatusRequest>,
         outbound: Outbound<v1::ReportStatusResponse>,
     ) -> Option<()> {
+        // An agent may report on the latest Work again, and counts once.
+        let mut counted = 0;
         loop {
             let report = inbound.message().await.ok()??;
             outbound.send(Ok(Default::default())).await.ok()?;
-            self.caught_up
-                .fetch_add(report.caught_up.into(), Ordering::Relaxed);
-            let is_awaited = report
-                .works
-                .iter()
-                .any(|work| work.sequence == self.sequence.load(Ordering::Relaxed));
-            if is_awaited && self.unanswered.fetch_sub(1, Ordering::Relaxed) == 1 {
+            let latest = self.sequence.load(Ordering::Relaxed);
+            if counted == latest || !report.works.iter().any(|work| work.sequence == latest) {
+                continue;
+            }
+            counted = latest;
+            if self.unanswered.fetch_sub(1, Ordering::Relaxed) == 1 {
                 self.all_answered.notify_one();
             }
         }
     }
 
-    /// Sends the Work, if there is one, to as many agents as `expected_version` says. Answers how
-    /// many are connected.
+    /// Sends the Work to as many agents as `expected_version` says, or else to all. Answers once
+    /// they have reported on it.
     async fn drive(
         self: Arc<Self>,
         mut inbound: Streaming<v1::ApplyWorkRequest>,
         outbound: Outbound<v1::ApplyWorkResponse>,
     ) -> Option<()> {
         let request = inbound.message().await.ok()??;
-        if let Some(work) = request.work {
-            let open = self
-                .sessions
-                .lock()
-                .iter()
-                .filter(|session| !session.is_closed())
-                .cloned()
-                .collect::<Vec<_>>();
-            let messages = self.messages(work);
-            let reached = request.expected_version.parse().ok()?;
-            self.unanswered.store(reached, Ordering::Relaxed);
-            let send = |session: Outbound<_>| {
-                let messages = &messages;
-                async move {
-                    for message in messages {
-                        // An agent that has gone shows as an answer that never comes.
-                        drop(session.send(Ok(message.clone())).await);
-                    }
-                }
-            };
-            stream::iter(open)
-                .take(reached)
-                .for_each_concurrent(None, send)
-                .await;
-            self.all_answered.notified().await;
+        let mut sessions = self.sessions.lock().clone();
+        sessions.retain(|session| !session.is_closed());
+        if let Ok(reached) = request.expected_version.parse() {
+            sessions.truncate(reached);
         }
-        let outcome = self.caught_up.load(Ordering::Relaxed).to_string();
-        outbound
-            .send(Ok(v1::ApplyWorkResponse {
-                outcome,
-                ..Default::default()
-            }))
-            .await
-            .ok()
+        self.unanswered.store(sessions.len(), Ordering::Relaxed);
+        let messages = self.messages(request.work?);
+        let send = |session: Outbound<_>| {
+            let messages = &messages;
+            async move {
+                for message in messages {
+                    // An agent that has gone shows as an answer that never comes.
+                    drop(session.send(Ok(message.clone())).await);
+                }
+            }
+        };
+        stream::iter(sessions).for_each_concurrent(None, send).await;
+        self.all_answered.notified().await;
+        outbound.send(Ok(Default::default())).await.ok()
     }
 
     fn messages(&self, work: v1::Work) -> Vec<v1::SyncWorkResponse> {

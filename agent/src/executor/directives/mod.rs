@@ -2,16 +2,23 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use towline_common::model::bundle::{MAX_BUNDLE_BYTES, PackedBundle};
-use towline_proto::v1::{Chunk, Dependency, Directive, HeldWork, Tombstone, WorkReport};
+use towline_common::model::{
+    bundle::{Digest, PackedBundle},
+    delta::Delta,
+};
+use towline_proto::v1::{
+    Chunk, Dependency, Directive, HeldWork, Tombstone, WantedBundle, WorkReport,
+};
 
 use super::{
     Executor, UNPACKING,
+    arrival::{Arrival, Batch},
     decide::state::{
         desired::{Content, Desired},
-        progress::{Progress, kept_contents},
+        progress::Progress,
     },
     registry::{Incoming, Registry, WorkEntry},
+    transfer::{Next, Transfer},
 };
 use crate::{
     deadline::Deadline,
@@ -57,44 +64,33 @@ impl Executor {
         if is_first {
             self.begin_session(registry, &keyed.iter().map(|(key, _)| key).collect());
         }
-        for (key, mut directive) in keyed {
-            let earlier = registry.incoming.remove(&key);
-            let batch = earlier
-                .as_ref()
-                .map_or(registry.batches, |earlier| earlier.batch);
-            let at_hand = registry.works.get(&key).and_then(|entry| {
-                let mut contents = kept_contents(&entry.desired, &entry.progress)
-                    .chain(entry.refused.iter().flat_map(|desired| &desired.content));
-                contents
-                    .find(|content| {
-                        content.digest().to_string() == directive.digest
-                            && (content.plan.is_ok() || !is_first)
-                    })
-                    .cloned()
-            });
-            // The link has answered it, and it must not be saved.
-            directive.acknowledge = false;
-            let start_by = directive.start_within.take().map(Deadline::after);
-            if at_hand.is_some() || directive.digest.is_empty() {
-                self.accept(registry, key, directive, at_hand, start_by);
+        let mut batch = Batch::default();
+        if registry.batches == 1 {
+            // A crash may have saved only half of an apply, whose other half comes now.
+            for (key, entry) in &mut registry.works {
+                entry.companions.add_batch(&mut batch, &key.workspace);
+            }
+        }
+        for (key, directive) in keyed {
+            let incoming = begin_receiving(registry, &key, directive, kind, &mut batch);
+            let digest = &incoming.directive.digest;
+            let at_hand = digest
+                .parse()
+                .ok()
+                .and_then(|digest| registry.works.get(&key)?.content_at_hand(digest))
+                .filter(|content| content.plan.is_ok() || !is_first)
+                .cloned();
+            if at_hand.is_some() || digest.is_empty() {
+                self.accept(registry, key, incoming, at_hand);
                 continue;
             }
             if is_first {
                 // The broker may still show what was reported before the agent lost its state.
-                self.report(&key, &receiving(&directive));
+                self.report(&key, &receiving(&incoming.directive));
             }
-            let continued =
-                earlier.filter(|earlier| !is_first && earlier.directive.digest == directive.digest);
-            registry.incoming.insert(
-                key,
-                Incoming {
-                    directive,
-                    start_by,
-                    batch,
-                    bytes: continued.map_or(Some(Vec::new()), |earlier| earlier.bytes),
-                },
-            );
+            registry.incoming.insert(key, incoming);
         }
+        drop(batch);
         if let Some(freezes) = registry.next_freezes.take() {
             self.replace_freezes(registry, freezes);
         }
@@ -126,52 +122,77 @@ impl Executor {
         if chunk.cancelled {
             return self.cancel_transfer(&key);
         }
-        let Some(packed) = self.append_chunk(&key, &chunk) else {
+        let Some((digest, next)) = self.add_chunk(&key, &chunk) else {
             return;
         };
-        if packed.bytes.len() <= SMALL_BUNDLE_BYTES {
-            self.unpack(key, packed);
-        } else {
-            let executor = self.clone();
-            // Nothing waits for it: it puts its result into the registry itself.
-            tokio::task::spawn_blocking(move || UNPACKING.run(|| executor.unpack(key, packed)));
+        match next {
+            Next::Wait => {}
+            Next::WantWhole => self.want_whole(&key, digest),
+            Next::Unpack(bytes) if bytes.len() <= SMALL_BUNDLE_BYTES => {
+                self.unpack(key, PackedBundle { digest, bytes });
+            }
+            Next::Unpack(bytes) => self.open_off_runtime(move |executor| {
+                executor.unpack(key, PackedBundle { digest, bytes });
+            }),
+            // However small it is, it may stand for the largest bundle.
+            Next::Apply { delta, base } => self.open_off_runtime(move |executor| {
+                executor.apply_delta(key, &delta, &base, digest);
+            }),
         }
     }
 
-    /// Returns the bundle, once it is whole.
-    fn append_chunk(&self, key: &WorkKey, chunk: &Chunk) -> Option<PackedBundle> {
-        let mut registry = self.registry.lock();
+    /// Returns the digest of the bundle too. None if no directive waits for one.
+    fn add_chunk(&self, key: &WorkKey, chunk: &Chunk) -> Option<(Digest, Next)> {
+        let registry = &mut *self.registry.lock();
         let incoming = registry.incoming.get_mut(key)?;
-        let bytes = incoming.bytes.as_mut()?;
-        // What is cut off here fails its digest.
-        if bytes.len() < MAX_BUNDLE_BYTES {
-            bytes.extend_from_slice(&chunk.data);
+        let digest = incoming.directive.digest.parse().ok()?;
+        let find = |base| {
+            let content = registry.works.get(key)?.content_at_hand(base)?;
+            Some(content.packed.clone())
+        };
+        Some((digest, incoming.transfer.add(chunk, find)))
+    }
+
+    /// Nothing waits for `job`: it puts its result into the registry itself.
+    fn open_off_runtime(self: &Arc<Self>, job: impl FnOnce(&Arc<Self>) + Send + 'static) {
+        let executor = self.clone();
+        tokio::task::spawn_blocking(move || UNPACKING.run(|| job(&executor)));
+    }
+
+    fn apply_delta(
+        self: &Arc<Self>,
+        key: WorkKey,
+        delta: &Delta,
+        base: &PackedBundle,
+        digest: Digest,
+    ) {
+        let error = match delta.apply(base, digest) {
+            Ok(packed) => return self.unpack(key, packed),
+            Err(error) => error,
+        };
+        tracing::warn!(workspace = %key.workspace, work = %key.name, "cannot use a delta: {error}");
+        let mut registry = self.registry.lock();
+        let incoming = awaiting(&mut registry, &key, digest);
+        if incoming.is_some_and(|incoming| incoming.transfer.give_up_delta()) {
+            self.want_whole(&key, digest);
         }
-        if !chunk.last {
-            return None;
-        }
-        let bytes = incoming.bytes.take()?.into_boxed_slice().into();
-        Some(PackedBundle {
-            digest: incoming.directive.digest.parse().ok()?,
-            bytes,
-        })
+    }
+
+    fn want_whole(&self, key: &WorkKey, digest: Digest) {
+        self.context.reports.want_bundle(WantedBundle {
+            workspace: key.workspace.to_string(),
+            name: key.name.to_string(),
+            digest: digest.to_string(),
+        });
     }
 
     fn unpack(self: &Arc<Self>, key: WorkKey, packed: PackedBundle) {
         let content = Content::open(packed);
         let registry = &mut *self.registry.lock();
-        // Another directive may have come meanwhile.
-        let is_awaited = registry
-            .incoming
-            .get(&key)
-            .is_some_and(|incoming| incoming.directive.digest == content.digest().to_string());
-        if is_awaited && let Some(incoming) = registry.incoming.remove(&key) {
-            let Incoming {
-                directive,
-                start_by,
-                ..
-            } = incoming;
-            self.accept(registry, key, directive, Some(content), start_by);
+        if awaiting(registry, &key, content.digest()).is_some()
+            && let Some(incoming) = registry.incoming.remove(&key)
+        {
+            self.accept(registry, key, incoming, Some(content));
             self.registry_changed.send_replace(());
         }
     }
@@ -195,10 +216,15 @@ impl Executor {
         self: &Arc<Self>,
         registry: &mut Registry,
         key: WorkKey,
-        mut directive: Directive,
+        incoming: Incoming,
         content: Option<Arc<Content>>,
-        start_by: Option<Deadline>,
     ) {
+        let Incoming {
+            mut directive,
+            start_by,
+            arrival,
+            ..
+        } = incoming;
         let batch = registry.batches;
         directive.requires.shrink_to_fit();
         let traceparent = std::mem::take(&mut directive.traceparent).into();
@@ -214,6 +240,7 @@ impl Executor {
             self.unsaved.mark(&key);
             let mut entry = WorkEntry::new(desired, Progress::default(), batch);
             entry.version = 1;
+            entry.companions.add_those_of(arrival);
             entry.traceparent = traceparent;
             return self.add(registry, key, entry);
         };
@@ -227,6 +254,7 @@ impl Executor {
         entry.desired = desired;
         entry.refused = None;
         entry.batch = batch;
+        entry.companions.add_those_of(arrival);
         entry.traceparent = traceparent;
         entry.version += 1;
         registry.reindex(&key);
@@ -249,6 +277,49 @@ impl Executor {
             }
         }
     }
+}
+
+/// Takes the place of the Work's directive that still waits for its bundle, if there is one.
+fn begin_receiving(
+    registry: &mut Registry,
+    key: &WorkKey,
+    mut directive: Directive,
+    kind: BatchKind,
+    batch: &mut Batch,
+) -> Incoming {
+    // The link has answered it, and it must not be saved.
+    directive.acknowledge = false;
+    let start_by = directive.start_within.take().map(Deadline::after);
+    let mut arrival = Arrival::new(registry.batches);
+    let mut transfer = Transfer::default();
+    let mut is_repeated = false;
+    if let Some(earlier) = registry.incoming.remove(key) {
+        arrival = earlier.arrival;
+        is_repeated = earlier.directive.sequence == directive.sequence;
+        if kind == BatchKind::Later && earlier.directive.digest == directive.digest {
+            transfer = earlier.transfer;
+        }
+    }
+    // One that a new session only repeats is no part of what has been applied since.
+    if !is_repeated {
+        arrival.join(batch, &key.workspace);
+    }
+    Incoming {
+        directive,
+        start_by,
+        arrival,
+        transfer,
+    }
+}
+
+/// None if another directive has come since the bundle with this digest was sent.
+fn awaiting<'a>(
+    registry: &'a mut Registry,
+    key: &WorkKey,
+    digest: Digest,
+) -> Option<&'a mut Incoming> {
+    let incoming = registry.incoming.get_mut(key)?;
+    (incoming.directive.digest == digest.to_string()).then_some(incoming)
 }
 
 fn held_work(directive: &Directive) -> HeldWork {
@@ -326,3 +397,8 @@ fn terms_of(entry: &WorkEntry) -> Option<Tombstone> {
         })
     })
 }
+
+#[cfg(test)]
+mod delta_tests;
+#[cfg(test)]
+mod handover_tests;

@@ -1,0 +1,67 @@
+//! The stored form of a platform: a Kubernetes version and the APIs that are served with it. Many
+//! clusters have the same, so it is a record of its own, named by its hash.
+
+use std::sync::OnceLock;
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use towline_common::model::{bundle::Digest, manifest::split_api_version};
+use towline_proto::v1::{ClusterFacts, ServedApi};
+
+use super::encoding::Encoded;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Platform {
+    #[serde(rename = "kubernetes_version")]
+    pub(crate) kubernetes_version: String,
+    /// Only its `apis` are set.
+    #[serde(rename = "apis")]
+    apis: Encoded<ClusterFacts>,
+    /// Worked out when a chart first needs them.
+    #[serde(skip)]
+    api_hashes: OnceLock<Box<[ApiHash]>>,
+}
+
+/// Stands for one API version and its kinds.
+#[derive(Clone)]
+pub(crate) struct ApiHash {
+    pub(crate) group: Box<str>,
+    pub(crate) hash: Digest,
+}
+
+impl Platform {
+    pub(crate) fn new(kubernetes_version: String, apis: Vec<ServedApi>) -> Self {
+        let apis = ClusterFacts {
+            apis,
+            ..ClusterFacts::default()
+        };
+        Self {
+            kubernetes_version,
+            apis: Encoded::new(&apis),
+            api_hashes: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn digest(&self) -> Digest {
+        let apis = Digest::of(&self.apis.0);
+        Digest::of(&[&apis.0, self.kubernetes_version.as_bytes()].concat())
+    }
+
+    pub(crate) fn apis(&self) -> Vec<ServedApi> {
+        self.apis.decode().apis
+    }
+
+    /// The agent has found out both the version and the APIs.
+    pub(crate) fn is_complete(&self) -> bool {
+        !self.kubernetes_version.is_empty() && !self.apis.0.is_empty()
+    }
+
+    pub(crate) fn api_hashes(&self) -> &[ApiHash] {
+        let hash = |api: &ServedApi| ApiHash {
+            group: split_api_version(&api.group_version).0.into(),
+            hash: Digest::of(&api.encode_to_vec()),
+        };
+        self.api_hashes
+            .get_or_init(|| self.apis().iter().map(hash).collect())
+    }
+}
