@@ -21,6 +21,7 @@
 //! - `fleet` is the model, and the pure decisions about it.
 //! - `render` holds the pure steps from a revision to one cluster's content.
 //! - `metrics` and `options` declare the metrics and the command line.
+//! - `side_runtime` gives a part threads of its own.
 
 mod agents;
 mod api;
@@ -38,6 +39,7 @@ mod pki;
 mod render;
 mod self_manage;
 mod server;
+mod side_runtime;
 mod sources;
 mod start;
 mod start_error;

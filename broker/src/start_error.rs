@@ -20,7 +20,7 @@ pub(crate) enum StartError {
     #[error("the store's writer has stopped")]
     WriterStopped,
     #[error(transparent)]
-    WriterThread(io::Error),
+    Thread(io::Error),
     #[error(transparent)]
     Reflection(#[from] tonic_reflection::server::Error),
 }

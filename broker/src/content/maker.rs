@@ -213,7 +213,8 @@ impl ContentMaker {
         let render = move || {
             let output = output.map(|output| output.unpack()).transpose();
             let output = output.map_err(ReadError::from)?;
-            let rendered = recipe.render_bundle(&revision.bundle, output.as_ref());
+            let plain = revision.plain_objects();
+            let rendered = recipe.render_bundle(&revision.bundle, output.as_ref(), plain);
             rendered.map_err(ContentError::failed)
         };
         let outcome = self.blocking(purpose, render).await;

@@ -1,6 +1,6 @@
 //! A revision's bundle, opened once for many clusters.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use towline_common::model::{
     bundle::{BundleError, Digest, PackedBundle},
@@ -8,12 +8,15 @@ use towline_common::model::{
 };
 use towline_proto::v1::{Bundle, HelmChart, WorkSpec};
 
+use crate::render::PlainObjects;
+
 pub(crate) struct OpenRevision {
     pub(super) digest: Digest,
     pub(super) bundle: Bundle,
     pub(super) packed: PackedBundle,
     /// Of its chart's archive, which is too large to hash for each cluster.
     pub(super) archive: Digest,
+    plain_objects: OnceLock<PlainObjects>,
 }
 
 impl OpenRevision {
@@ -26,11 +29,18 @@ impl OpenRevision {
             archive: Digest::of(archive),
             bundle,
             packed: packed.clone(),
+            plain_objects: OnceLock::new(),
         }))
     }
 
     pub(crate) fn spec(&self) -> &WorkSpec {
         self.bundle.spec.as_ref().expect("`open` has set it")
+    }
+
+    /// The first call takes about as long as a rendering.
+    pub(super) fn plain_objects(&self) -> &PlainObjects {
+        self.plain_objects
+            .get_or_init(|| PlainObjects::of(self.spec()))
     }
 
     pub(super) fn chart(&self) -> Option<&HelmChart> {

@@ -23,7 +23,7 @@ mod variables;
 pub(crate) use chart_values::{ChartValues, StandIn};
 pub(crate) use inspect::inspect;
 pub(crate) use object::{ManifestError, object_ids, read_object, replica_totals};
-pub(crate) use recipe::Recipe;
+pub(crate) use recipe::{PlainObjects, Recipe};
 pub(crate) use redact::{redact, render_redacted};
 pub(crate) use required::{is_var_or_secret, required_by_content, required_by_override};
 pub(crate) use substitute::fill;

@@ -36,14 +36,14 @@ pub(crate) fn object_ids(spec: &WorkSpec) -> Result<BTreeSet<ObjectId>, Manifest
     Ok(ids)
 }
 
+pub(super) fn is_divisible(id: &ObjectId) -> bool {
+    let kinds = ["Deployment", "StatefulSet", "ReplicaSet"];
+    id.group == "apps" && kinds.contains(&id.kind.as_str())
+}
+
 /// What a workload asks for, if that can be divided among clusters.
 pub(super) fn divisible_replicas(id: &ObjectId, object: &Value) -> Option<u32> {
-    let is_divisible = id.group == "apps"
-        && matches!(
-            id.kind.as_str(),
-            "Deployment" | "StatefulSet" | "ReplicaSet"
-        );
-    if !is_divisible {
+    if !is_divisible(id) {
         return None;
     }
     match object["spec"].as_object()?.get("replicas") {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use towline_common::model::{
     Invalid,
     bundle::{Digest, PackedBundle},
-    manifest::{IdentityError, ManifestSet, ObjectId, variable::Scope},
+    manifest::{IdentityError, Manifest, ManifestSet, ObjectId, variable::Scope},
 };
 use towline_proto::v1::{Bundle, Match, WorkSpec};
 
@@ -14,7 +14,7 @@ use super::{
     edit::{Budget, Edit},
     edit_error::EditError,
     marks::Marks,
-    object::{CHANGES_IDENTITY, ManifestError, divisible_replicas, read_object},
+    object::{CHANGES_IDENTITY, ManifestError, divisible_replicas, is_divisible, read_object},
     substitute::{SubstituteError, Substitution, escape},
     variables::is_secret,
 };
@@ -99,6 +99,7 @@ impl Recipe {
         &self,
         template: &Bundle,
         chart: Option<&Bundle>,
+        plain: &PlainObjects,
     ) -> Result<PackedBundle, RenderError> {
         let chart_spec = chart.and_then(|chart| chart.spec.as_ref());
         let chart_manifests = chart_spec.map_or(&[][..], |spec| &spec.manifests);
@@ -107,7 +108,7 @@ impl Recipe {
             Some(spec) if has_chart(spec) && chart.is_none() => {
                 return Err(RenderError::ChartMissing);
             }
-            Some(spec) => Some(render(spec, chart_manifests, self)?),
+            Some(spec) => Some(render_with(spec, chart_manifests, self, plain)?),
             None => None,
         };
         let has_cluster_secrets = self.values.keys().any(|name| is_secret(name))
@@ -175,9 +176,41 @@ pub(super) fn render(
     chart_manifests: &[String],
     recipe: &Recipe,
 ) -> Result<WorkSpec, RenderError> {
+    render_with(template, chart_manifests, recipe, &PlainObjects::default())
+}
+
+/// By their index among a template's manifests: those without a variable, as they come out for
+/// every cluster that does not patch or divide them. The default has none, which only costs time.
+#[derive(Default)]
+pub(crate) struct PlainObjects(Vec<Option<(ObjectId, Manifest)>>);
+
+impl PlainObjects {
+    pub(crate) fn of(template: &WorkSpec) -> Self {
+        let no_inputs = Recipe::default();
+        let render_alone = |text: &String| {
+            if text.contains("${") {
+                return None;
+            }
+            let mut renderer = Renderer::new(template, &no_inputs).ok()?;
+            renderer.add_manifest(text).ok()?;
+            renderer.rendered.objects.pop_first()
+        };
+        Self(template.manifests.iter().map(render_alone).collect())
+    }
+}
+
+fn render_with(
+    template: &WorkSpec,
+    chart_manifests: &[String],
+    recipe: &Recipe,
+    plain: &PlainObjects,
+) -> Result<WorkSpec, RenderError> {
     let mut renderer = Renderer::new(template, recipe)?;
-    for text in &template.manifests {
-        renderer.add_manifest(text)?;
+    for (index, text) in template.manifests.iter().enumerate() {
+        let plain = plain.0.get(index).and_then(Option::as_ref);
+        if !plain.is_some_and(|(id, manifest)| renderer.add_plain(text, id, manifest)) {
+            renderer.add_manifest(text)?;
+        }
     }
     for text in chart_manifests {
         renderer.add_chart_object(text)?;
@@ -227,6 +260,17 @@ impl<'a> Renderer<'a> {
         self.budget.begin_object(text.len());
         self.change(&id, &mut object, Marks::default())?;
         self.add_checked(id, object)
+    }
+
+    /// Returns false, and changes nothing, if it must be rendered for this cluster.
+    fn add_plain(&mut self, text: &str, id: &ObjectId, manifest: &Manifest) -> bool {
+        let may_be_divided = !self.recipe.shares.is_empty() && is_divisible(id);
+        let is_patched = self.overrides.iter().any(|it| id.matches(&it.matcher));
+        if may_be_divided || is_patched || !self.rendered.add_normal(id, manifest) {
+            return false;
+        }
+        self.budget.begin_object(text.len());
+        true
     }
 
     fn add_chart_object(&mut self, text: &str) -> Result<(), RenderError> {

@@ -7,9 +7,10 @@ mod dispatch;
 mod permissions;
 mod span;
 
-use std::{future::poll_fn, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::poll_fn, io, net::SocketAddr, os::fd::AsFd, sync::Arc, time::Duration};
 
 pub(crate) use authenticate::Authenticator;
+use authenticate::ClientCertificate;
 use connection::{Connection, Served};
 use dispatch::Client;
 pub(crate) use dispatch::Dispatcher;
@@ -18,7 +19,10 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    runtime::Handle,
+};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use towline_common::runtime::net::{HANDSHAKE_TIMEOUT, HEARTBEAT_INTERVAL, HEARTBEAT_TIMEOUT};
@@ -26,6 +30,7 @@ use towline_common::runtime::net::{HANDSHAKE_TIMEOUT, HEARTBEAT_INTERVAL, HEARTB
 use crate::{
     auth::{Permit, PreAuthLimiter, Remote},
     metrics::Metrics,
+    side_runtime::SideRuntime,
 };
 
 const BACKLOG: u32 = 8192;
@@ -54,6 +59,9 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 pub(crate) struct Server {
     pub(crate) tls: TlsAcceptor,
     pub(crate) dispatcher: Dispatcher,
+    /// Serves agents' connections. A fan-out wakes all their tasks at once, and a user's request or
+    /// a handshake must not queue behind those.
+    pub(crate) agents: SideRuntime,
     pub(crate) metrics: Metrics,
     pub(crate) max_anonymous_connections: usize,
     pub(crate) max_streams: u32,
@@ -82,7 +90,10 @@ impl Server {
             match listener.accept().await {
                 Ok((socket, remote)) => {
                     let permit = limiter.acquire().await;
-                    connections.spawn(self.clone().serve_connection(socket, remote, permit));
+                    let opening = self
+                        .clone()
+                        .open(socket, remote, permit, connections.clone());
+                    connections.spawn(opening);
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 // Most often the process is out of descriptors, and accepting again at once would
@@ -120,32 +131,40 @@ impl Server {
         outcome.ok()
     }
 
-    async fn serve_connection(
+    /// Hands the connection to a task of its own, which holds no room for the handshake.
+    async fn open(
         self: Arc<Self>,
         socket: TcpStream,
         remote: SocketAddr,
         permit: Permit,
+        connections: TaskTracker,
     ) {
         let evicted = permit.evicted();
-        // Boxed, as each step is, so that the task holds room only for the one that it is at.
-        let opened = Box::pin(self.open(socket, remote, permit)).await;
-        if let Some(connection) = opened {
-            self.drive(connection, &evicted).await;
-        }
-    }
-
-    /// None if the handshake fails.
-    async fn open(
-        self: &Arc<Self>,
-        socket: TcpStream,
-        remote: SocketAddr,
-        permit: Permit,
-    ) -> Option<Box<dyn Connection>> {
-        let stream = self.handshake(socket, remote, &permit.evicted()).await?;
-        let (socket, tls) = stream.get_ref();
+        let Some(mut stream) = self.handshake(socket, remote, &evicted).await else {
+            return;
+        };
+        let (socket, tls) = stream.get_mut();
         let leaf = tls.peer_certificates().and_then(<[_]>::first);
         let certificate = self.dispatcher.authenticator.read_certificate(leaf).await;
+        let mut runtime = Handle::current();
+        // With no descriptor to spare, it is served where it is.
+        if matches!(certificate, ClientCertificate::Agent(_))
+            && move_socket(socket, &self.agents.handle).is_ok()
+        {
+            runtime = self.agents.handle.clone();
+        }
         let client = Arc::new(Client::new(Remote::new(remote.ip(), permit), certificate));
+        let _on_its_runtime = runtime.enter();
+        let connection = self.serve_http(stream, client);
+        connections.spawn(async move { self.drive(connection, &evicted).await });
+    }
+
+    fn serve_http(
+        self: &Arc<Self>,
+        stream: TlsStream<TcpStream>,
+        client: Arc<Client>,
+    ) -> Box<dyn Connection> {
+        let (socket, tls) = stream.get_ref();
         let server = self.clone();
         let service = service_fn(move |request| {
             let server = server.clone();
@@ -162,7 +181,7 @@ impl Server {
                 .serve_connection(TokioIo::new(stream), service)
                 .with_upgrades();
             let shut_down = http1::UpgradeableConnection::graceful_shutdown;
-            return Some(Served::boxed(served, shut_down));
+            return Served::boxed(served, shut_down);
         }
         let served = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -173,7 +192,7 @@ impl Server {
             .max_send_buf_size(64 << 10)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service);
-        Some(Served::boxed(served, http2::Connection::graceful_shutdown))
+        Served::boxed(served, http2::Connection::graceful_shutdown)
     }
 
     /// Drives a connection to its end, which comes early when the broker stops or needs the room.
@@ -191,6 +210,14 @@ impl Server {
         // However it ends, the connection is closed.
         drop(tokio::time::timeout(grace, ended).await);
     }
+}
+
+/// A socket's readiness is watched by the runtime in which it was made.
+fn move_socket(socket: &mut TcpStream, runtime: &Handle) -> io::Result<()> {
+    let same_socket = socket.as_fd().try_clone_to_owned()?;
+    let _on_that_runtime = runtime.enter();
+    *socket = TcpStream::from_std(same_socket.into())?;
+    Ok(())
 }
 
 /// HTTP/1.1 has no ping, and a silent exec must not outlive its client for ever.

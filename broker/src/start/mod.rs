@@ -129,7 +129,7 @@ fn spawn_writer(
         drop(tell_end.send(outcome));
     };
     let thread = std::thread::Builder::new().name("writer".into());
-    thread.spawn(write).map_err(StartError::WriterThread)?;
+    thread.spawn(write).map_err(StartError::Thread)?;
     Ok(ended)
 }
 

@@ -49,6 +49,7 @@ use crate::{
     options::Options,
     pki::{CertificateFiles, FallbackCa, Serving},
     server::{Authenticator, Dispatcher, Server},
+    side_runtime::SideRuntime,
     sources::{Syncer, Webhooks},
     start_error::StartError,
     state::State,
@@ -167,6 +168,7 @@ impl Parts {
         Ok(Server {
             tls,
             dispatcher,
+            agents: SideRuntime::start("agents", None).map_err(StartError::Thread)?,
             metrics: self.metrics.clone(),
             max_anonymous_connections: options.max_anonymous_connections as usize,
             max_streams: options.max_streams,

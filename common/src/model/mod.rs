@@ -18,6 +18,7 @@ pub mod names;
 pub mod proto_json;
 pub mod quantity;
 pub mod selector;
+mod short_text;
 pub mod spec;
 pub mod states;
 mod string_enum;

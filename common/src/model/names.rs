@@ -1,10 +1,10 @@
 //! Names and labels, by the rules of Kubernetes.
 
-use std::{collections::BTreeMap, fmt, ops::Deref, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, fmt, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::text::quote;
+use crate::model::{short_text::ShortText, text::quote};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -46,7 +46,7 @@ pub enum LabelError {
 /// ranges.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Name(Arc<str>);
+pub struct Name(ShortText);
 
 impl Name {
     /// For workspaces, clusters and namespaces.
@@ -96,13 +96,13 @@ impl Deref for Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        (**self).fmt(f)
     }
 }
 
 impl fmt::Debug for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        (**self).fmt(f)
     }
 }
 

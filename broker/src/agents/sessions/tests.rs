@@ -62,6 +62,13 @@ impl Setup {
         Outbox::new(&self.fixture.state.fleet(), &key("edge"), &HashMap::new())
     }
 
+    /// So that no transfer waits for the store.
+    async fn load_latest_bundles(&self) {
+        for work in self.fixture.state.fleet().works.values() {
+            self.fixture.bundles.get(work.latest.digest).await.unwrap();
+        }
+    }
+
     /// Takes messages until the outbox has nothing more.
     async fn drain(&self, outbox: &mut Outbox) -> Vec<SyncWorkResponse> {
         let Fixture {
@@ -149,6 +156,7 @@ async fn pending_directives_coalesce_to_the_latest() {
 
     outbox.add(&setup.sessions.take_directives(&session).unwrap());
     assert!(setup.sessions.take_directives(&session).is_none());
+    setup.load_latest_bundles().await;
     let messages = setup.drain(&mut outbox).await;
     let [message] = &messages[..] else {
         panic!("{} messages", messages.len())
@@ -171,9 +179,7 @@ async fn bundles_take_turns_so_a_large_one_holds_up_no_other() {
         .fixture
         .apply(vec![large_work("a"), large_work("b"), small])
         .await;
-    for work in setup.fixture.state.fleet().works.values() {
-        setup.fixture.bundles.get(work.latest.digest).await.unwrap();
-    }
+    setup.load_latest_bundles().await;
 
     let messages = setup.drain(&mut setup.outbox()).await;
     assert_eq!(messages[0].directives.len(), 3);

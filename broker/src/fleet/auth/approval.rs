@@ -13,7 +13,7 @@ use crate::fleet::{
         event::Event,
         tx::Tx,
     },
-    placement::place::place_cluster,
+    placement::edits::place_cluster,
     records::{AgentStatus, Applicant, Cluster, Grant, Key, Member, Revocation, Token},
 };
 

@@ -23,7 +23,7 @@ use crate::fleet::{
         event::Event,
         tx::Tx,
     },
-    placement::place::place_edited,
+    placement::edits::place_edited,
     records::{ClusterSettings, Key},
 };
 

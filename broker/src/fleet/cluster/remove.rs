@@ -8,7 +8,7 @@ use crate::fleet::{
         event::Event,
         tx::Tx,
     },
-    placement::place::{place_cluster, place_without},
+    placement::edits::{place_cluster, place_without},
     records::{Key, Member, Revocation},
 };
 

@@ -19,7 +19,7 @@ use crate::fleet::{
         event::Event,
         tx::Tx,
     },
-    placement::place::place_cluster,
+    placement::edits::place_cluster,
     records::{Assignment, Key, Share},
 };
 

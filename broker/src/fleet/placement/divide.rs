@@ -46,13 +46,18 @@ pub(crate) fn replica_shares(
         .revisions()
         .flat_map(|revision| &revision.replicas)
         .collect();
-    let mut shares = vec![BTreeMap::new(); chosen.len()];
-    for total in totals {
-        for (shares, share) in shares.iter_mut().zip(apportion(*total, &parties)) {
-            shares.insert(*total, share);
-        }
-    }
-    shares.into_iter().map(Arc::new).collect()
+    let by_total: Vec<_> = totals.iter().map(|it| apportion(**it, &parties)).collect();
+    // Most clusters get the same shares as many others, and then one copy of them.
+    let mut distinct = BTreeMap::<Vec<u32>, Arc<BTreeMap<u32, u32>>>::new();
+    let shares_of = |party: usize| {
+        let own: Vec<_> = by_total.iter().map(|shares| shares[party]).collect();
+        let shared = distinct.entry(own).or_insert_with_key(|own| {
+            let totals = totals.iter().map(|total| **total);
+            Arc::new(totals.zip(own.iter().copied()).collect())
+        });
+        shared.clone()
+    };
+    (0..chosen.len()).map(shares_of).collect()
 }
 
 /// A claim to one more replica.

@@ -5,12 +5,14 @@
 //! 3. `divide` shares the replicas out among them.
 //! 4. `place` makes the assignments match.
 //!
-//! `failover` replaces clusters that stay silent, and `explain` tells users why a cluster was not
+//! `edits` does only as much of that as a change of clusters needs. `failover` replaces clusters
+//! that stay silent, and `explain` tells users why a cluster was not
 //! chosen.
 
 pub(crate) mod assign;
 pub(crate) mod choose;
 pub(crate) mod divide;
+pub(crate) mod edits;
 pub(crate) mod explain;
 pub(crate) mod failover;
 pub(crate) mod filter;

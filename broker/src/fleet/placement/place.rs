@@ -1,27 +1,23 @@
-//! Brings assignments in line with placements, after a Work or a cluster has changed.
+//! Chooses a Work's clusters and their shares, and brings its assignments in line with those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use towline_common::model::names::Name;
-use towline_proto::v1::Placement;
 
 use super::{
     assign::assign,
     choose::{choose_among, choose_clusters},
-    divide::{replica_shares, replica_weight},
+    divide::replica_shares,
     filter::{Candidate, candidates_among, filter_reason},
 };
 use crate::fleet::{
     assignment::{issue::Reissue, removal::unassign},
-    model::{
-        fleet::{Fleet, within},
-        tx::Tx,
-    },
-    records::{AssignmentKey, Cluster, Key, Work},
+    model::{fleet::Fleet, tx::Tx},
+    records::{Assignment, AssignmentKey, Key, Work},
 };
-
-/// The clusters of one workspace that a change has edited, by name.
-type Edited<'a> = BTreeMap<&'a Name, Candidate<'a>>;
 
 /// A Work's clusters, as chosen in `fleet`.
 struct Choice<'a> {
@@ -29,11 +25,12 @@ struct Choice<'a> {
     key: &'a Key,
     work: &'a Work,
     chosen: Vec<Candidate<'a>>,
+    assigned: Vec<(&'a AssignmentKey, &'a Arc<Assignment>)>,
 }
 
 /// Whether a cluster that has not changed may now be chosen for a Work that it lacks.
 #[derive(Clone, Copy, PartialEq)]
-enum Vacancy {
+pub(super) enum Vacancy {
     None,
     Open,
 }
@@ -49,22 +46,24 @@ pub(crate) fn place_work(tx: &mut Tx, key: &Key, reissue: Reissue) {
         key,
         work,
         chosen: choose_clusters(fleet, key, work),
+        assigned: fleet.work_assignments(key).collect(),
     };
     choice.carry_out(tx, reissue, |_| true);
 }
 
 /// For a Work that is itself as it was. Only the `edited` clusters are decided afresh, and those
 /// that gain it, lose it, or get another share.
-fn rebalance(tx: &mut Tx, key: &Key, edited: &Edited<'_>, vacancy: Vacancy) {
+pub(super) fn rebalance(tx: &mut Tx, key: &Key, edited: &BTreeSet<&Name>, vacancy: Vacancy) {
     let fleet = &Fleet::clone(tx);
     let Some(work) = fleet.works.get(key) else {
         return;
     };
+    let assigned: Vec<_> = fleet.work_assignments(key).collect();
     let chosen = match vacancy {
         Vacancy::Open => choose_clusters(fleet, key, work),
         Vacancy::None => {
-            let assigned = fleet.work_assignments(key).map(|(at, _)| &at.cluster.name);
-            let names: BTreeSet<_> = assigned.chain(edited.keys().copied()).collect();
+            let names = assigned.iter().map(|(at, _)| &at.cluster.name);
+            let names: BTreeSet<_> = names.chain(edited.iter().copied()).collect();
             let allowed = candidates_among(fleet, key, work, names.into_iter().cloned());
             choose_among(fleet, key, work, allowed)
         }
@@ -74,8 +73,9 @@ fn rebalance(tx: &mut Tx, key: &Key, edited: &Edited<'_>, vacancy: Vacancy) {
         key,
         work,
         chosen,
+        assigned,
     };
-    choice.carry_out(tx, Reissue::None, |name| edited.contains_key(name));
+    choice.carry_out(tx, Reissue::None, |name| edited.contains(name));
 }
 
 impl Choice<'_> {
@@ -85,23 +85,22 @@ impl Choice<'_> {
             fleet, key, work, ..
         } = *self;
         let mut shares = replica_shares(key, work, &self.chosen).into_iter();
+        let assigned = self.assigned.iter();
+        let mut unchosen: HashMap<_, _> = assigned.map(|(at, it)| (&at.cluster.name, it)).collect();
         for candidate in &self.chosen {
             let name = &candidate.key.name;
             let shares = shares.next();
-            let is_as_chosen = || {
-                let old = fleet.assignment(key, name);
-                old.is_some_and(|old| !old.is_leaving() && old.shares == shares)
-            };
-            if is_stale(name) || !is_as_chosen() {
+            let old = unchosen.remove(name);
+            let is_as_chosen = old.is_some_and(|old| !old.is_leaving() && old.shares == shares);
+            if !is_as_chosen || is_stale(name) {
                 let at = AssignmentKey::new(key, name);
                 assign(tx, &at, work, candidate.cluster, shares, reissue);
             }
         }
 
-        let chosen: BTreeSet<_> = self.chosen.iter().map(|it| &it.key.name).collect();
-        for (at, old) in fleet.work_assignments(key) {
+        for (at, old) in &self.assigned {
             let name = &at.cluster.name;
-            if chosen.contains(name) || (old.is_leaving() && !is_stale(name)) {
+            if !unchosen.contains_key(name) || (old.is_leaving() && !is_stale(name)) {
                 continue;
             }
             let Some(cluster) = fleet.clusters.get(&at.cluster) else {
@@ -115,125 +114,6 @@ impl Choice<'_> {
             } else {
                 unassign(tx, at, work, reissue);
             }
-        }
-    }
-}
-
-/// Brings one cluster's assignments in line with it.
-pub(crate) fn place_cluster(tx: &mut Tx, key: &Key) {
-    place_edited(tx, [key]);
-}
-
-/// [`place_cluster`], for several whose records have all been stored. Each Work is placed once.
-pub(crate) fn place_edited<'a>(tx: &mut Tx, keys: impl IntoIterator<Item = &'a Key>) {
-    let fleet = Fleet::clone(tx);
-    let mut by_workspace = BTreeMap::<_, Edited<'_>>::new();
-    for key in keys {
-        if let Some((key, cluster)) = fleet.clusters.get_key_value(key) {
-            let edited = by_workspace.entry(&key.workspace).or_default();
-            edited.insert(&key.name, Candidate { key, cluster });
-        }
-    }
-    for (workspace, edited) in &by_workspace {
-        for (key, work) in within(&fleet.works, workspace, Name::default()) {
-            place_on_edited(tx, key, work, edited);
-            let is_told_of =
-                |name: &&Name| work.names_cluster(name) || work.awaited.contains(*name);
-            if edited.keys().any(is_told_of) {
-                tx.touch_work(key);
-            }
-        }
-    }
-}
-
-fn place_on_edited(tx: &mut Tx, key: &Key, work: &Work, edited: &Edited<'_>) {
-    let placement = work.placement();
-    if chooses_as_a_whole(placement)
-        && let Some(vacancy) = bearing_on_others(tx, key, work, edited)
-    {
-        return rebalance(tx, key, edited, vacancy);
-    }
-    for candidate in edited.values() {
-        let at = AssignmentKey::new(key, &candidate.key.name);
-        if filter_reason(tx, key, work, candidate.key, candidate.cluster).is_some() {
-            unassign(tx, &at, work, Reissue::None);
-            continue;
-        }
-        let old = tx.assignments.get(&at);
-        // Otherwise the Work has enough clusters, and keeps them.
-        if !chooses_as_a_whole(placement) || old.is_some_and(|old| !old.is_leaving()) {
-            let shares = old.and_then(|old| old.shares.clone());
-            assign(tx, &at, work, candidate.cluster, shares, Reissue::None);
-        }
-    }
-}
-
-/// None if the edits change neither which clusters are chosen nor their shares.
-fn bearing_on_others(tx: &Tx, key: &Key, work: &Work, edited: &Edited<'_>) -> Option<Vacancy> {
-    let placement = work.placement();
-    let is_full = placement.count.is_some_and(|count| {
-        work.failed_over.is_empty() && tx.state_counts(key).targets() >= count
-    });
-    let mut has_bearing = false;
-    for candidate in edited.values() {
-        let Candidate { key: at, cluster } = *candidate;
-        let is_allowed = filter_reason(tx, key, work, at, cluster).is_none();
-        match (tx.holds(key, &at.name), is_allowed) {
-            (true, false) => return Some(vacancy_after_a_loss(placement)),
-            (true, true) => has_bearing |= has_new_weight(tx.before(), at, cluster, placement),
-            (false, true) => has_bearing |= !is_full,
-            (false, false) => {}
-        }
-    }
-    // Under a failover, a cluster that was passed over while it was silent may be Ready by now.
-    let vacancy = match work.failover_after() {
-        Some(_) => vacancy_after_a_loss(placement),
-        None => Vacancy::None,
-    };
-    has_bearing.then_some(vacancy)
-}
-
-/// Without a count, every cluster that is allowed has the Work already.
-fn vacancy_after_a_loss(placement: &Placement) -> Vacancy {
-    match placement.count {
-        Some(_) => Vacancy::Open,
-        None => Vacancy::None,
-    }
-}
-
-/// Whether one cluster's coming or going bears on the others.
-fn chooses_as_a_whole(placement: &Placement) -> bool {
-    placement.count.is_some() || placement.divide_replicas.is_some()
-}
-
-fn has_new_weight(before: &Fleet, key: &Key, cluster: &Cluster, placement: &Placement) -> bool {
-    let Some(division) = &placement.divide_replicas else {
-        return false;
-    };
-    let weight = |cluster: &Cluster| replica_weight(division, &cluster.meta.labels);
-    before
-        .clusters
-        .get(key)
-        .is_none_or(|old| weight(old) != weight(cluster))
-}
-
-/// After a cluster is gone: others take its place, or its replicas, in the Works that it `had`.
-pub(crate) fn place_without(tx: &mut Tx, cluster: &Key, had: &[Key]) {
-    let fleet = Fleet::clone(tx);
-    for (key, work) in within(&fleet.works, &cluster.workspace, Name::default()) {
-        if work.failed_over.contains(&cluster.name) {
-            let mut work = Work::clone(work);
-            work.failed_over.remove(&cluster.name);
-            tx.put_work(key, Some(work));
-        }
-        if work.awaited.contains(&cluster.name) {
-            tx.touch_work(key);
-        }
-    }
-    for key in had {
-        let placement = fleet.works.get(key).map(|work| work.placement());
-        if let Some(placement) = placement.filter(|it| chooses_as_a_whole(it)) {
-            rebalance(tx, key, &Edited::new(), vacancy_after_a_loss(placement));
         }
     }
 }

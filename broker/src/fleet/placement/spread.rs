@@ -14,7 +14,11 @@ use crate::fleet::records::Key;
 /// Stays the same for a pair of names in every release, and differs between Works so that they do
 /// not pile up.
 pub(crate) fn tie_break_rank(work: &Key, cluster: &Key) -> [u8; 32] {
-    sha256(format!("{}/{}/{}", work.workspace, work.name, cluster.name).as_bytes())
+    sha256(
+        [&*work.workspace, &work.name, &cluster.name]
+            .join("/")
+            .as_bytes(),
+    )
 }
 
 /// The lowest is picked first. The fields are in the order in which they count.

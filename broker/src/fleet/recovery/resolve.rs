@@ -13,7 +13,7 @@ use crate::fleet::{
     },
     brake::checks::Confirmed,
     model::{error::Result, event::Event, fleet::Fleet, tx::Tx},
-    placement::place::place_cluster,
+    placement::edits::place_cluster,
     records::{Assignment, AssignmentKey, Desired, Divergence, Key, RestoreHistory, Work},
     work::{apply::apply_works, draft::Draft},
 };

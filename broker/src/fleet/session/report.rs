@@ -28,7 +28,7 @@ use crate::fleet::{
         event::Event,
         tx::Tx,
     },
-    placement::place::place_cluster,
+    placement::edits::place_cluster,
     records::{AgentStatus, Assignment, AssignmentKey, Cluster, Encoded, Key, Report, Step},
     rollout::progress::restart_deadlines_of_dependents,
 };

@@ -475,7 +475,10 @@ impl World {
             let request = RenderRequest::of(&self.fleet, key, revision);
             let packed = self.changes.bundles[&request.bundle].as_ref();
             let template = packed.unwrap().unpack().unwrap();
-            let bundle = request.recipe.map(|it| it.render_bundle(&template, None));
+            let plain = crate::render::PlainObjects::of(template.spec.as_ref().unwrap());
+            let bundle = request
+                .recipe
+                .map(|it| it.render_bundle(&template, None, &plain));
             let outcome = match bundle.transpose() {
                 Ok(bundle) => Ok(Content {
                     bundle,

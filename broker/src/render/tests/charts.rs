@@ -256,7 +256,7 @@ fn the_bundle_has_both_sets_of_objects_with_their_shares_and_the_release() {
         ..Recipe::default()
     };
 
-    let packed = recipe.render_bundle(&with_own("own"), Some(&chart));
+    let packed = recipe.render_bundle(&with_own("own"), Some(&chart), &Default::default());
     let result = packed.unwrap().unpack().unwrap();
     assert!(result.has_cluster_secrets && result.release == chart.release);
     let spec = result.spec.unwrap();
@@ -264,8 +264,8 @@ fn the_bundle_has_both_sets_of_objects_with_their_shares_and_the_release() {
     let expected = ["made", "own"].map(|name| deployment(name, json!({"replicas": 1})));
     assert_eq!(objects(spec), expected);
 
-    let twice = recipe.render_bundle(&with_own("made"), Some(&chart));
+    let twice = recipe.render_bundle(&with_own("made"), Some(&chart), &Default::default());
     assert!(matches!(twice, Err(RenderError::AlsoInChart(_))));
-    let without = recipe.render_bundle(&with_own("own"), None);
+    let without = recipe.render_bundle(&with_own("own"), None, &Default::default());
     assert!(matches!(without, Err(RenderError::ChartMissing)));
 }

@@ -1,6 +1,7 @@
 //! Overrides, substitution and redaction, on whole Works.
 
 mod charts;
+mod plain;
 mod strategic;
 mod variables;
 

@@ -120,7 +120,7 @@ fn a_workspaces_secret_is_marked_and_hidden_and_its_default_is_not() {
         ..Bundle::default()
     };
     let bundle = recipe
-        .render_bundle(&template, None)
+        .render_bundle(&template, None, &Default::default())
         .unwrap()
         .unpack()
         .unwrap();

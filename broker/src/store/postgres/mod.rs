@@ -16,7 +16,6 @@ use connection::{Connection, Listener, REQUEST_TIMEOUT, SharedConnection, with_t
 use parameters::ConnectionStringError;
 use parking_lot::Mutex;
 use target::Target;
-use tokio::runtime::{Builder, Handle, Runtime};
 use towline_common::model::{bundle::Digest, crypto::random};
 use writes::WriteLock;
 
@@ -28,7 +27,10 @@ use super::{
     error::{DatabaseError, StoreError},
     trimming::TrimSchedule,
 };
-use crate::fleet::{model::event::Event, records::Key};
+use crate::{
+    fleet::{model::event::Event, records::Key},
+    side_runtime::SideRuntime,
+};
 
 /// How often the listening connection is tested, and how soon it is made again.
 const LISTENER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -55,48 +57,15 @@ pub(crate) struct Postgres {
     reader: SharedConnection,
     facts_writer: SharedConnection,
     trim_schedule: Mutex<TrimSchedule>,
-    driver: Driver,
-}
-
-/// Drives the connections, so that they make progress whichever thread waits for them.
-struct Driver {
-    handle: Handle,
-    /// None only while it is dropped.
-    runtime: Option<Runtime>,
-}
-
-impl Driver {
-    fn start() -> Result<Self, StoreError> {
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(1)
-            .thread_name("postgres")
-            .enable_all()
-            .build()
-            .map_err(DatabaseError::Runtime)?;
-        Ok(Self {
-            handle: runtime.handle().clone(),
-            runtime: Some(runtime),
-        })
-    }
-
-    fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
-        tokio::task::block_in_place(|| self.handle.block_on(work))
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        // The ordinary drop waits, which is refused inside another runtime.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
+    /// Drives the connections, so that they make progress whichever thread waits for them.
+    driver: SideRuntime,
 }
 
 impl Postgres {
     pub(crate) fn open(url: &str, kept_events: u32) -> Result<Self, OpenError> {
         let target = Target::parse(url, |name| std::env::var(name).ok())?;
-        let driver = Driver::start()?;
+        let driver = SideRuntime::start("postgres", Some(1));
+        let driver = driver.map_err(|cause| StoreError::from(DatabaseError::Runtime(cause)))?;
         driver.block_on(async {
             let connection = Connection::open(&target, None).await?;
             schema::migrate(connection).await

@@ -84,6 +84,7 @@ impl ObjectError {
 }
 
 /// One object in its normal form: compact JSON with sorted keys.
+#[derive(Clone)]
 pub struct Manifest {
     pub api_version: String,
     pub json: String,
@@ -139,6 +140,15 @@ impl ManifestSet {
         unwrap_lists(value, origin, &mut |object, origin| {
             self.add_object(object, origin).at(origin)
         })
+    }
+
+    /// Adds an object that another set has checked. Returns false, and changes nothing, if it does
+    /// not simply fit: [`Self::add`] must then say why.
+    pub fn add_normal(&mut self, id: &ObjectId, manifest: &Manifest) -> bool {
+        let fits = self.bytes + manifest.json.len() <= MAX_WORK_BYTES
+            && self.objects.len() < MAX_WORK_OBJECTS
+            && !self.objects.contains_key(id);
+        fits && self.insert(id.clone(), manifest.clone()).is_ok()
     }
 
     fn add_object(&mut self, mut object: Value, origin: &str) -> Result<(), AddError> {

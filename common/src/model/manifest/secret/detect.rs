@@ -41,7 +41,7 @@ pub(super) fn key_may_hold_value(key: &str) -> bool {
 
 /// Whether `text` is `word`, but for case, punctuation and one mistyped letter.
 fn resembles(text: &str, word: &str) -> bool {
-    if text.len() > 2 * word.len() {
+    if text.len() > 2 * word.len() || text.len() + 1 < word.len() {
         return false;
     }
     let letters = text

@@ -21,6 +21,7 @@ use rustls::{
 };
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming, body::Body, server::Grpc};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
@@ -83,13 +84,12 @@ async fn serve(folder: PathBuf, address: SocketAddr) -> Result<()> {
         let server = server.clone();
         tokio::spawn(async move {
             socket.set_nodelay(true)?;
-            let service = hyper::service::service_fn(move |request| server.clone().route(request));
+            let ended = CancellationToken::new();
+            let route = |request| server.clone().route(request, ended.clone());
             let stream = TokioIo::new(tls.accept(socket).await?);
-            anyhow::Ok(
-                hyper::server::conn::http2::Builder::new(TokioExecutor::new())
-                    .serve_connection(stream, service)
-                    .await?,
-            )
+            let served = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+                .serve_connection(stream, hyper::service::service_fn(route));
+            anyhow::Ok(ended.run_until_cancelled(served).await.transpose()?)
         });
     }
 }
@@ -118,16 +118,23 @@ where
 }
 
 impl Server {
+    /// `ended` closes the connection. An agent leaves its other streams open when it ends its
+    /// reports, and expects the server to end those.
     async fn route(
         self: Arc<Self>,
         request: http::Request<hyper::body::Incoming>,
+        ended: CancellationToken,
     ) -> Result<http::Response<Body>, Infallible> {
         Ok(match request.uri().path().rsplit('/').next() {
             Some("SyncWork") => {
                 two_way(request, |inbound, outbound| self.sync(inbound, outbound)).await
             }
             Some("ReportStatus") => {
-                two_way(request, |inbound, outbound| self.answer(inbound, outbound)).await
+                let answer = |inbound, outbound| async move {
+                    let _closes = ended.drop_guard();
+                    self.answer(inbound, outbound).await
+                };
+                two_way(request, answer).await
             }
             Some("SyncServices") => two_way(request, services).await,
             _ => two_way(request, |inbound, outbound| self.drive(inbound, outbound)).await,
