@@ -191,6 +191,7 @@ impl Agent<'_> {
         let tunnel = runs(Controller::Tunnel)
             .then(|| Tunnel::new(options, self.metrics.tunnel_requests.clone()));
         let mut link = BrokerClient {
+            local_address: None,
             options,
             monitor,
             identity_store: own_state,

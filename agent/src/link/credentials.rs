@@ -88,6 +88,7 @@ impl BrokerClient<'_> {
     pub(super) async fn register(&mut self, token: &JoinToken) -> Result<(), LinkError> {
         let dialer =
             Dialer::new(Trust::Pinned(token.ca_fingerprint), None).map_err(LinkError::PinnedCa)?;
+        let dialer = dialer.with_local_address(self.local_address);
         let (_, channel) = self.dial(&dialer, Some(token.broker.clone())).await?;
         let key = self.request_key(token).await?;
         let cluster_name = self.options.cluster_name.as_deref().unwrap_or_default();

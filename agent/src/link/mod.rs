@@ -5,7 +5,7 @@ mod error;
 pub(crate) mod interfaces;
 mod session;
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 pub(crate) use error::JoinTokenError;
 use error::LinkError;
@@ -64,6 +64,8 @@ pub(crate) struct BrokerClient<'a> {
     pub(crate) reports: Arc<Reports>,
     pub(crate) metrics: &'a Metrics,
     pub(crate) identity: Identity,
+    /// For simulated agents, of which more share a machine than one address has ports.
+    pub(crate) local_address: Option<IpAddr>,
 }
 
 impl BrokerClient<'_> {
@@ -153,7 +155,8 @@ impl BrokerClient<'_> {
     ) -> Result<Credential, LinkError> {
         let trust = Trust::newest(&credential.ca_bundle).map_err(LinkError::UnusableIdentity)?;
         let dialer = Dialer::new(trust, Some((&credential.certificate, &credential.key)))
-            .map_err(LinkError::UnusableIdentity)?;
+            .map_err(LinkError::UnusableIdentity)?
+            .with_local_address(self.local_address);
         let from_token = credential.membership.broker.parse().ok();
         let (address, channel) = self.dial(&dialer, from_token).await?;
         let connection = Connection {

@@ -8,7 +8,7 @@ mod outbox;
 mod works;
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{Arc, LazyLock},
 };
 
@@ -148,6 +148,7 @@ impl Simulated {
             reports: state.reports.clone(),
             metrics: &METRICS,
             identity,
+            local_address: some_loopback_address(),
         };
         loop {
             let credential = link.join().await?;
@@ -157,6 +158,13 @@ impl Simulated {
             }
         }
     }
+}
+
+/// Linux takes milliseconds to find a free port once half of an address's are in use. Only there is
+/// all of 127.0.0.0/8 at hand.
+fn some_loopback_address() -> Option<IpAddr> {
+    let address = Ipv4Addr::new(127, 1, fastrand::u8(..), fastrand::u8(1..255));
+    cfg!(target_os = "linux").then_some(address.into())
 }
 
 impl IdentityStore for State {

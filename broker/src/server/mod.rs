@@ -20,6 +20,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
+    io::Interest,
     net::{TcpListener, TcpSocket, TcpStream},
     runtime::Handle,
 };
@@ -115,8 +116,14 @@ impl Server {
     ) -> Option<TlsStream<TcpStream>> {
         let handshake = async {
             socket.set_nodelay(true)?;
-            tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(self.tls.accept(socket))).await?
+            // One that has given up in the backlog must cost no signature, or a broker that has
+            // fallen behind would serve nobody else.
+            if socket.ready(Interest::READABLE).await?.is_read_closed() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            Box::pin(self.tls.accept(socket)).await
         };
+        let handshake = async { tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await? };
         let outcome = tokio::select! {
             outcome = handshake => outcome,
             () = evicted.cancelled() => {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use imbl::OrdMap;
+use imbl::{OrdMap, ordmap::DiffItem};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
@@ -14,12 +14,18 @@ use towline_common::{model::names::Name, runtime::server::Monitor};
 
 use super::{
     records::Records,
-    workspace::{Exporter, WorkspaceExports},
+    workspace::{Exporter, Revoked, WorkspaceExports},
 };
-use crate::{fleet::records::Key, options::ExportOptions, state::State};
+use crate::{
+    fleet::records::{Key, Revocation},
+    options::ExportOptions,
+    state::State,
+};
 
 /// A whole fleet that connects at once costs a few sweeps, not one each.
 const MIN_SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+
+type Revocations = OrdMap<String, Arc<Revocation>>;
 
 /// What the agents that are connected to this broker itself export, for its peers.
 pub(crate) type LocalExports = OrdMap<Key, ClusterExports>;
@@ -111,9 +117,10 @@ impl Exports {
     /// Withdraws the exports of revoked and silent clusters, for as long as the broker serves.
     pub(crate) async fn withdraw_when_due(&self, state: &State) -> Infallible {
         let mut commits = state.subscribe();
+        let mut revoked = state.fleet().revocations.clone();
         loop {
-            let revoked = state.fleet().revocations.clone();
-            let due = self.sweep(|identity| revoked.contains_key(identity));
+            let swept = std::mem::replace(&mut revoked, state.fleet().revocations.clone());
+            let due = self.sweep(&swept, &revoked);
             sleep(MIN_SWEEP_INTERVAL).await;
             let revocation = async {
                 let changed = commits.wait_for(|fleet| !fleet.revocations.ptr_eq(&revoked));
@@ -127,13 +134,22 @@ impl Exports {
         }
     }
 
-    /// Returns when the next silence will be over.
-    fn sweep(&self, is_revoked: impl Fn(&str) -> bool) -> Option<Instant> {
+    /// `swept` is what `revocations` was at the last sweep. Returns when the next silence will be
+    /// over.
+    fn sweep(&self, swept: &Revocations, revocations: &Revocations) -> Option<Instant> {
+        let new = swept.diff(revocations).filter_map(|item| match item {
+            DiffItem::Add(identity, _) => Some(identity.as_str()),
+            _ => None,
+        });
+        let revoked = Revoked {
+            contains: &|identity| revocations.contains_key(identity),
+            new: new.collect(),
+        };
         let mut workspaces = self.workspaces.lock();
         let now = Instant::now();
         let next = workspaces
             .values_mut()
-            .filter_map(|workspace| workspace.sweep(now, self.options.export_grace, &is_revoked))
+            .filter_map(|workspace| workspace.sweep(now, self.options.export_grace, &revoked))
             .min();
         workspaces.retain(|_, workspace| !workspace.is_empty());
         next

@@ -11,7 +11,7 @@ use towline_common::model::{
 
 use super::{
     records::Records,
-    workspace::{Exporter, WorkspaceExports},
+    workspace::{Exporter, Revoked, WorkspaceExports},
 };
 use crate::fleet::records::Key;
 
@@ -49,7 +49,7 @@ fn connect(
 }
 
 fn exporters_at(exports: &mut WorkspaceExports, now: Instant) -> Vec<String> {
-    exports.sweep(now, GRACE, |_| false);
+    exports.sweep(now, GRACE, &nobody());
     exports
         .records
         .borrow()
@@ -58,17 +58,24 @@ fn exporters_at(exports: &mut WorkspaceExports, now: Instant) -> Vec<String> {
         .collect()
 }
 
+fn nobody() -> Revoked<'static> {
+    Revoked {
+        contains: &|_| false,
+        new: Default::default(),
+    }
+}
+
 #[test]
 fn a_cluster_that_was_never_heard_is_not_empty_until_the_grace_is_over() {
     let mut exports = WorkspaceExports::new(Gauge::default());
     let start = Instant::now();
     connect(&mut exports, "a", 1, start);
     assert_eq!(
-        exports.sweep(start + GRACE / 2, GRACE, |_| false),
+        exports.sweep(start + GRACE / 2, GRACE, &nobody()),
         Some(start + GRACE)
     );
     assert!(exports.is_settled(&name("a")) && !exports.is_settled(&name("b")));
-    assert_eq!(exports.sweep(start + GRACE, GRACE, |_| false), None);
+    assert_eq!(exports.sweep(start + GRACE, GRACE, &nobody()), None);
     assert!(exports.is_settled(&name("b")));
 }
 
@@ -108,7 +115,12 @@ fn a_revoked_cluster_goes_at_once_and_leaves_nothing() {
     let mut exports = WorkspaceExports::new(bytes.clone());
     let exporter = connect(&mut exports, "a", 1, start).unwrap();
     assert!(bytes.get() > 0);
-    exports.sweep(start, GRACE, |identity| identity == "a");
+    exports.sweep(start, GRACE, &nobody());
+    let revoked = Revoked {
+        contains: &|identity| identity == "a",
+        new: ["a"].into(),
+    };
+    exports.sweep(start, GRACE, &revoked);
     assert!(
         exports.is_empty()
             && bytes.get() == 0

@@ -1,7 +1,11 @@
 //! One workspace's exports: who speaks for each cluster, what it last said, and how long it has
 //! been silent.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{sync::watch, time::Instant};
@@ -30,6 +34,15 @@ struct Source {
     is_settled: bool,
     /// None while its exporter is connected and has said all that it has.
     silent_since: Option<Instant>,
+    /// As of the last sweep. None if its exporter is newer than that.
+    is_revoked: Option<bool>,
+}
+
+/// The identities that no longer count.
+pub(super) struct Revoked<'a> {
+    pub(super) contains: &'a dyn Fn(&str) -> bool,
+    /// Those of them that are new since the last sweep. Only these are looked for among all sources.
+    pub(super) new: HashSet<&'a str>,
 }
 
 pub(super) struct WorkspaceExports {
@@ -106,7 +119,9 @@ impl WorkspaceExports {
             records: Records::new(),
             is_settled: false,
             silent_since: Some(now),
+            is_revoked: None,
         });
+        source.is_revoked = None;
         source.exporter = exporter.clone();
         source.claim = CancellationToken::new();
         Some((source.claim.clone(), source.records.clone()))
@@ -182,9 +197,9 @@ impl WorkspaceExports {
         &mut self,
         now: Instant,
         grace: Duration,
-        is_revoked: impl Fn(&str) -> bool,
+        revoked: &Revoked<'_>,
     ) -> Option<Instant> {
-        self.withdraw_revoked(now, is_revoked);
+        self.withdraw_revoked(now, revoked);
         let active = self.active_since?;
         if now < active + grace {
             return Some(active + grace);
@@ -212,12 +227,19 @@ impl WorkspaceExports {
         next
     }
 
-    fn withdraw_revoked(&mut self, now: Instant, is_revoked: impl Fn(&str) -> bool) {
-        let exporters = self.sources.values().map(|source| &source.exporter);
-        let revoked: Vec<_> = exporters
-            .filter(|exporter| is_revoked(&exporter.identity))
-            .cloned()
-            .collect();
+    fn withdraw_revoked(&mut self, now: Instant, identities: &Revoked<'_>) {
+        let mut revoked = Vec::new();
+        for source in self.sources.values_mut() {
+            let identity = source.exporter.identity.as_str();
+            let is_revoked = match source.is_revoked {
+                Some(was_revoked) => was_revoked || identities.new.contains(identity),
+                None => (identities.contains)(identity),
+            };
+            source.is_revoked = Some(is_revoked);
+            if is_revoked {
+                revoked.push(source.exporter.clone());
+            }
+        }
         for exporter in &revoked {
             self.release(exporter, now);
             self.settle(&exporter.cluster.name, Records::new());

@@ -48,10 +48,9 @@ pub(crate) fn delete_cluster(
 /// Removes a record and its guests' records. No tombstone is sent, so the workloads stay.
 pub(crate) fn erase_cluster(tx: &mut Tx, key: &Key) {
     for record in tx.records_of(key).into_iter().rev() {
-        let mut had = Vec::new();
-        for (at, _) in tx.copy_assignments_on(&record) {
-            drop_assignment(tx, &at);
-            had.push(at.work_key());
+        let had = tx.copy_assignments_on(&record);
+        for (at, _) in &had {
+            drop_assignment(tx, at);
         }
         let cluster = tx.clusters[&record].clone();
         for member in cluster.member_and_applicant() {

@@ -14,6 +14,7 @@ use towline_fetch::Credentials;
 
 use super::{
     assignment_state::{Connectivity, StateCounts, state_of},
+    divisions::Divisions,
     error::{NotFound, Result},
     rollout_index::RolloutIndex,
 };
@@ -66,6 +67,7 @@ pub(crate) struct Fleet {
     pub(in crate::fleet) bundle_uses: OrdMap<Digest, u32>,
     pub(super) platform_uses: OrdMap<Digest, u32>,
     pub(in crate::fleet) rollout_index: RolloutIndex,
+    pub(in crate::fleet) divisions: Divisions,
     /// Works on which time has a bearing: those with a rollout or a failover.
     pub(in crate::fleet) timed: OrdSet<Key>,
     pub(crate) unrendered: OrdSet<AssignmentKey>,

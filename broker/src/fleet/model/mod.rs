@@ -3,6 +3,7 @@
 pub(crate) mod assignment_state;
 pub(crate) mod changes;
 pub(crate) mod checks;
+pub(crate) mod divisions;
 pub(crate) mod error;
 pub(crate) mod event;
 pub(crate) mod fleet;

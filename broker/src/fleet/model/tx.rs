@@ -366,6 +366,7 @@ impl Tx {
             self.changes.directives.insert(key.clone());
         }
         self.index_assignment(key, old, new);
+        self.fleet.divisions.shift(key, old, new);
         let connectivity = self.connectivity(&key.cluster);
         let counted = |assignment| Counted::of(assignment, connectivity);
         self.recount(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::divide::weight_in;
 use crate::fleet::{
     assignment::{
         divergence::forget_diverged_work,
@@ -27,6 +28,7 @@ pub(crate) fn assign(
     };
     next.suspend = work.spec.suspend;
     next.shares = shares;
+    next.weight = weight_in(work, cluster);
     let revision = update_progress(tx, key, &mut next, work, cluster);
     set_revision(tx, key, &mut next, work, revision);
     // A pin may have taken the cluster off the revision that it was on trial with.

@@ -10,8 +10,11 @@ use std::{
 use towline_common::model::{names::Labels, selector};
 use towline_proto::v1::{DivideReplicas, Weight};
 
-use super::{filter::Candidate, spread::tie_break_rank};
-use crate::fleet::records::{Key, Work};
+use super::filter::Candidate;
+use crate::fleet::{
+    model::divisions::tie_break_rank,
+    records::{Cluster, Key, Work},
+};
 
 pub(crate) fn replica_weight(division: &DivideReplicas, labels: &Labels) -> u32 {
     let matches = |weight: &&Weight| {
@@ -25,6 +28,18 @@ pub(crate) fn replica_weight(division: &DivideReplicas, labels: &Labels) -> u32 
         .iter()
         .find(matches)
         .map_or(1, |found| found.weight)
+}
+
+/// None unless the Work's replicas are divided.
+pub(super) fn weight_in(work: &Work, cluster: &Cluster) -> Option<u32> {
+    let division = work.placement().divide_replicas.as_ref()?;
+    Some(replica_weight(division, &cluster.meta.labels))
+}
+
+/// Each number of replicas in a kept revision.
+pub(super) fn totals_of(work: &Work) -> BTreeSet<u32> {
+    let totals = work.revisions().flat_map(|revision| &revision.replicas);
+    totals.copied().collect()
 }
 
 /// For each of `chosen`, its share of every number of replicas in a kept revision. Empty unless
@@ -42,17 +57,14 @@ pub(crate) fn replica_shares(
         (weight, tie_break_rank(key, candidate.key))
     };
     let parties: Vec<_> = chosen.iter().map(party).collect();
-    let totals: BTreeSet<_> = work
-        .revisions()
-        .flat_map(|revision| &revision.replicas)
-        .collect();
-    let by_total: Vec<_> = totals.iter().map(|it| apportion(**it, &parties)).collect();
+    let totals = totals_of(work);
+    let by_total: Vec<_> = totals.iter().map(|it| apportion(*it, &parties)).collect();
     // Most clusters get the same shares as many others, and then one copy of them.
     let mut distinct = BTreeMap::<Vec<u32>, Arc<BTreeMap<u32, u32>>>::new();
     let shares_of = |party: usize| {
         let own: Vec<_> = by_total.iter().map(|shares| shares[party]).collect();
         let shared = distinct.entry(own).or_insert_with_key(|own| {
-            let totals = totals.iter().map(|total| **total);
+            let totals = totals.iter().copied();
             Arc::new(totals.zip(own.iter().copied()).collect())
         });
         shared.clone()
@@ -62,14 +74,15 @@ pub(crate) fn replica_shares(
 
 /// A claim to one more replica.
 #[derive(PartialEq, Eq)]
-struct Bid<R> {
-    weight: u64,
-    seats: u64,
-    rank: R,
-    party: usize,
+pub(super) struct Bid<R, P> {
+    pub(super) weight: u64,
+    /// How many it has without that one.
+    pub(super) seats: u64,
+    pub(super) rank: R,
+    pub(super) party: P,
 }
 
-impl<R: Ord> Ord for Bid<R> {
+impl<R: Ord, P: Eq> Ord for Bid<R, P> {
     fn cmp(&self, other: &Self) -> Ordering {
         (self.weight * (other.seats + 1))
             .cmp(&(other.weight * (self.seats + 1)))
@@ -77,7 +90,7 @@ impl<R: Ord> Ord for Bid<R> {
     }
 }
 
-impl<R: Ord> PartialOrd for Bid<R> {
+impl<R: Ord, P: Eq> PartialOrd for Bid<R, P> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }

@@ -1,15 +1,20 @@
 //! Places what a change of clusters bears on, and nothing else.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+    sync::Arc,
+};
 
 use towline_common::model::names::Name;
 use towline_proto::v1::Placement;
 
 use super::{
     assign::assign,
-    divide::replica_weight,
+    divide::{replica_weight, weight_in},
     filter::{Candidate, filter_reason},
     place::{Vacancy, rebalance},
+    redivide::{Entrant, redivide},
 };
 use crate::fleet::{
     assignment::{issue::Reissue, removal::unassign},
@@ -80,7 +85,10 @@ fn place_on_edited(tx: &mut Tx, key: &Key, work: &Work, edited: &Edited<'_>) {
     if chooses_as_a_whole(placement)
         && let Some(vacancy) = bearing_on_others(tx, key, work, edited)
     {
-        return rebalance(tx, key, &edited.keys().copied().collect(), vacancy);
+        if !move_shares(tx, key, edited.keys().copied(), None) {
+            rebalance(tx, key, &edited.keys().copied().collect(), vacancy);
+        }
+        return;
     }
     for cluster in edited.values() {
         let candidate = cluster.candidate;
@@ -103,6 +111,53 @@ fn place_on_edited(tx: &mut Tx, key: &Key, work: &Work, edited: &Edited<'_>) {
             }
         }
     }
+}
+
+/// Does what [`rebalance`] would for a Work that is divided among all that it allows, without
+/// looking at the clusters that keep their shares. Returns false, and changes nothing, if it cannot.
+/// `dropped` is the assignment of a cluster that has been deleted.
+fn move_shares<'a>(
+    tx: &mut Tx,
+    key: &Key,
+    edited: impl Iterator<Item = &'a Name>,
+    dropped: Option<(&Name, &Assignment)>,
+) -> bool {
+    let fleet = &Fleet::clone(tx);
+    let is_divided_among_all =
+        |work: &&Arc<Work>| work.placement().count.is_none() && work.failed_over.is_empty();
+    let Some(work) = fleet.works.get(key).filter(is_divided_among_all) else {
+        return false;
+    };
+    let mut entrants = Vec::new();
+    for name in edited {
+        let at = key.beside(name);
+        let cluster = &fleet.clusters[&at];
+        let is_allowed = filter_reason(fleet, key, work, &at, cluster).is_none();
+        let old = fleet.assignment(key, name).map(Arc::as_ref);
+        entrants.push(Entrant {
+            cluster: name,
+            old: old.filter(|old| !old.is_leaving()),
+            weight: weight_in(work, cluster).filter(|_| is_allowed),
+        });
+    }
+    entrants.extend(dropped.map(|(cluster, old)| Entrant {
+        cluster,
+        old: Some(old),
+        weight: None,
+    }));
+    let Some(new_shares) = redivide(fleet, key, work, &entrants) else {
+        return false;
+    };
+    for (name, shares) in new_shares {
+        let at = AssignmentKey::new(key, &name);
+        let cluster = &fleet.clusters[&at.cluster];
+        assign(tx, &at, work, cluster, Some(shares), Reissue::None);
+    }
+    for entrant in entrants.iter().filter(|it| it.weight.is_none()) {
+        let at = AssignmentKey::new(key, entrant.cluster);
+        unassign(tx, &at, work, Reissue::None);
+    }
+    true
 }
 
 /// Whether an assignment is settled on content that takes nothing from its cluster, so that no edit
@@ -174,7 +229,7 @@ fn has_new_weight(before: &Fleet, key: &Key, cluster: &Cluster, placement: &Plac
 }
 
 /// After a cluster is gone: others take its place, or its replicas, in the Works that it `had`.
-pub(crate) fn place_without(tx: &mut Tx, cluster: &Key, had: &[Key]) {
+pub(crate) fn place_without(tx: &mut Tx, cluster: &Key, had: &[(AssignmentKey, Arc<Assignment>)]) {
     let fleet = Fleet::clone(tx);
     for (key, work) in within(&fleet.works, &cluster.workspace, Name::default()) {
         if work.failed_over.contains(&cluster.name) {
@@ -186,9 +241,12 @@ pub(crate) fn place_without(tx: &mut Tx, cluster: &Key, had: &[Key]) {
             tx.touch_work(key);
         }
     }
-    for key in had {
+    for (at, old) in had.iter().filter(|(_, old)| !old.is_leaving()) {
+        let key = &at.work_key();
         let placement = fleet.works.get(key).map(|work| work.placement());
-        if let Some(placement) = placement.filter(|it| chooses_as_a_whole(it)) {
+        if let Some(placement) = placement.filter(|it| chooses_as_a_whole(it))
+            && !move_shares(tx, key, iter::empty(), Some((&cluster.name, old)))
+        {
             rebalance(tx, key, &BTreeSet::new(), vacancy_after_a_loss(placement));
         }
     }

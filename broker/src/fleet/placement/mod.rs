@@ -5,7 +5,8 @@
 //! 3. `divide` shares the replicas out among them.
 //! 4. `place` makes the assignments match.
 //!
-//! `edits` does only as much of that as a change of clusters needs. `failover` replaces clusters
+//! `edits` does only as much of that as a change of clusters needs, with `redivide` for step 3.
+//! `failover` replaces clusters
 //! that stay silent, and `explain` tells users why a cluster was not
 //! chosen.
 
@@ -17,4 +18,5 @@ pub(crate) mod explain;
 pub(crate) mod failover;
 pub(crate) mod filter;
 pub(crate) mod place;
+mod redivide;
 pub(crate) mod spread;

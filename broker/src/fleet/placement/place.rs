@@ -91,7 +91,10 @@ impl Choice<'_> {
             let name = &candidate.key.name;
             let shares = shares.next();
             let old = unchosen.remove(name);
-            let is_as_chosen = old.is_some_and(|old| !old.is_leaving() && old.shares == shares);
+            let is_as_chosen = old.is_some_and(|old| {
+                let lacks_weight = old.weight.is_none() && shares.is_some();
+                !old.is_leaving() && old.shares == shares && !lacks_weight
+            });
             if !is_as_chosen || is_stale(name) {
                 let at = AssignmentKey::new(key, name);
                 assign(tx, &at, work, candidate.cluster, shares, reissue);

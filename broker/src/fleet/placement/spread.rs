@@ -6,20 +6,8 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
-use towline_common::model::crypto::sha256;
-
 use super::filter::Candidate;
-use crate::fleet::records::Key;
-
-/// Stays the same for a pair of names in every release, and differs between Works so that they do
-/// not pile up.
-pub(crate) fn tie_break_rank(work: &Key, cluster: &Key) -> [u8; 32] {
-    sha256(
-        [&*work.workspace, &work.name, &cluster.name]
-            .join("/")
-            .as_bytes(),
-    )
-}
+use crate::fleet::{model::divisions::tie_break_rank, records::Key};
 
 /// The lowest is picked first. The fields are in the order in which they count.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -57,6 +57,9 @@ pub(crate) struct Assignment {
     #[serde(rename = "shares")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) shares: Shares,
+    /// The cluster's weight, where replicas are divided.
+    #[serde(rename = "weight", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) weight: Option<u32>,
     /// Set if the cluster holds the Work from a past that the store has lost. It is told nothing
     /// meanwhile.
     #[serde(rename = "divergence")]
@@ -132,6 +135,7 @@ impl Assignment {
             rendering: None,
             progress: None,
             shares: None,
+            weight: None,
             divergence: None,
             previous: None,
             rollback_to: None,

@@ -104,7 +104,7 @@ pub(crate) struct JoinGrant {
 }
 
 /// Tells a certificate that was revoked from one that this store has never heard of.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Revocation {
     #[serde(rename = "time")]
     pub(crate) time: Time,

@@ -1,6 +1,6 @@
 //! How fields that hold protobuf messages, or nothing, are written as JSON.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{cell::RefCell, collections::VecDeque, marker::PhantomData, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use prost::Message;
@@ -12,13 +12,32 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// One copy of `bytes`, if this thread has lately seen the same. Most clusters report the same of a
+/// Work, and do so at about the same time.
+fn shared(bytes: Vec<u8>) -> Arc<[u8]> {
+    const KEPT: usize = 16;
+    const MAX_BYTES: usize = 512;
+    thread_local!(static RECENT: RefCell<VecDeque<Arc<[u8]>>> = RefCell::default());
+    if bytes.len() > MAX_BYTES {
+        return bytes.into();
+    }
+    RECENT.with_borrow_mut(|recent| {
+        let known = recent.iter().position(|kept| **kept == *bytes);
+        let known = known.and_then(|index| recent.remove(index));
+        let shared = known.unwrap_or_else(|| bytes.into());
+        recent.push_front(shared.clone());
+        recent.truncate(KEPT);
+        shared
+    })
+}
+
 /// A message kept as its encoding, which takes a fraction of the memory.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Encoded<M>(pub(super) Arc<[u8]>, pub(super) PhantomData<M>);
 
 impl<M: Message + Default> Encoded<M> {
     pub(crate) fn new(message: &M) -> Self {
-        Self(message.encode_to_vec().into(), PhantomData)
+        Self(shared(message.encode_to_vec()), PhantomData)
     }
 
     /// Bytes that cannot be decoded give the default message.
@@ -38,7 +57,7 @@ impl<'de, M> Deserialize<'de> for Encoded<M> {
         let bytes = STANDARD
             .decode(String::deserialize(deserializer)?)
             .map_err(D::Error::custom)?;
-        Ok(Self(bytes.into(), PhantomData))
+        Ok(Self(shared(bytes), PhantomData))
     }
 }
 

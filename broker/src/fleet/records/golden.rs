@@ -138,6 +138,7 @@ fn an_assignment_is_stored_as_it_always_was() {
             lost_with: Some(11),
         }),
         shares: Some(Arc::new([(12, 13)].into())),
+        weight: Some(22),
         divergence: Some(Divergence::Open),
         previous: Some(14),
         rollback_to: Some(15),
@@ -174,7 +175,7 @@ fn an_assignment_is_stored_as_it_always_was() {
             "sequence": 5, "state": "Healthy", "time": 6, "status": "AQID", "is_carried": true,
             "objects": digest_json(),
         },
-        "delta_base": digest_json(),
+        "delta_base": digest_json(), "weight": 22,
         "rendering": {
             "revision": 7, "inputs": digest_json(), "progress": {"Failed": "why"},
             "change": 17, "confirmed": true,

@@ -21,15 +21,17 @@ fn placed(count: Option<u32>, is_divided: bool, failover_after: &str) -> WorkSpe
     let mut spec = spec("env!=off", &[]);
     let deployment =
         "{apiVersion: apps/v1, kind: Deployment, metadata: {name: d}, spec: {replicas: 17}}";
-    spec.manifests = vec![deployment.into()];
+    let second = deployment.replace("name: d", "name: e").replace("17", "4");
+    spec.manifests = vec![deployment.into(), second];
+    let weight = |(wanted, weight)| Weight {
+        selector: selector::parse(wanted).ok(),
+        weight,
+    };
     let placement = spec.placement.get_or_insert_default();
     placement.count = count;
     placement.failover_after = failover_after.into();
     placement.divide_replicas = is_divided.then(|| DivideReplicas {
-        weights: vec![Weight {
-            selector: selector::parse("env=big").ok(),
-            weight: 3,
-        }],
+        weights: [("env=big", 3), ("env=idle", 0)].map(weight).into(),
     });
     spec
 }
@@ -51,13 +53,14 @@ fn change_at_random(world: &mut World, random: &mut fastrand::Rng, step: u32) {
         }
         (4, _) => world.render(),
         _ => {
-            let value = random.choice(["off", "big", "small"]).unwrap();
+            let value = random.choice(["off", "big", "small", "idle"]).unwrap();
             let request = v1::LabelClusterRequest {
                 set: [("env".into(), value.into())].into(),
                 confirm: true,
                 ..Default::default()
             };
-            let some = &clusters[..random.usize(1..=clusters.len())];
+            let most = random.usize(1..=clusters.len());
+            let some = &clusters[..random.usize(1..=most)];
             world
                 .commit(|tx| label_clusters(tx, some, request))
                 .unwrap();
@@ -110,4 +113,30 @@ fn deleting_a_cluster_touches_only_the_works_that_it_had() {
     let deleted = world.commit(|tx| delete_cluster(tx, &key(&holder), Workloads::Keep, ""));
     deleted.unwrap();
     assert_eq!(world.fleet.holders(&key("one")).count(), 1);
+}
+
+#[test]
+fn a_cluster_that_joins_a_divided_work_reads_only_those_that_give_it_replicas() {
+    let names: Vec<_> = (0..60).map(|index| format!("c{index}")).collect();
+    let mut world = World::with_clusters(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    world
+        .apply_spec("web", placed(None, true, ""), true)
+        .unwrap();
+    let share_of = |world: &World, name: &str| {
+        let assignment = world.fleet.assignment(&key("web"), &key(name).name);
+        assignment.unwrap().shares.as_ref().unwrap()[&17]
+    };
+    let idle = names.iter().filter(|name| share_of(&world, name) == 0);
+    let idle: Vec<_> = idle.map(|name| key(name)).collect();
+    assert_eq!(idle.len(), 43);
+    // Placing the whole Work would take this change of weight in, and give them all replicas.
+    for cluster in &idle {
+        let record = world.fleet.clusters.get_mut(cluster).unwrap();
+        let labels = &mut std::sync::Arc::make_mut(record).meta.labels;
+        labels.insert("env".into(), "big".into());
+    }
+    world.join("newcomer");
+    assert!(idle.iter().all(|it| share_of(&world, &it.name) == 0));
+    let all = names.iter().map(String::as_str).chain(["newcomer"]);
+    assert_eq!(all.map(|name| share_of(&world, name)).sum::<u32>(), 17);
 }

@@ -21,10 +21,19 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Overrides whatever the server's or the role's defaults would break. `remote_apply` is stronger
 /// than `on`.
+///
+/// Rows are only ever looked up by their keys. A statement keeps the plan that it got while its
+/// tables were small, so the planner is left no choice that reads a whole table once they are large.
 const SESSION_SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply';
     SET default_transaction_isolation = 'read committed';
     SET statement_timeout = 0;
+    SET enable_seqscan = off;
+    SET enable_bitmapscan = off;
+    SET enable_hashjoin = off;
+    SET enable_mergejoin = off;
+    SET jit = off;
+    SET plan_cache_mode = force_generic_plan;
     SET lock_timeout = '10s';
     SET idle_in_transaction_session_timeout = '5min';
     SET tcp_keepalives_idle = 30";

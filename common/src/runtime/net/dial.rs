@@ -1,6 +1,6 @@
 //! Opens one connection to a broker, through HTTPS_PROXY if that applies.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use http::Uri;
 use hyper_util::{
@@ -115,7 +115,10 @@ impl DialError {
 }
 
 /// The TLS settings with which to reach a broker.
-pub struct Dialer(Arc<ClientConfig>);
+pub struct Dialer {
+    config: Arc<ClientConfig>,
+    local_address: Option<IpAddr>,
+}
 
 impl Dialer {
     /// `identity` is a client certificate and its key, in PEM.
@@ -138,12 +141,23 @@ impl Dialer {
         };
         config.alpn_protocols = protocols;
         config.resumption = rustls::client::Resumption::disabled();
-        Ok(Self(Arc::new(config)))
+        Ok(Self {
+            config: Arc::new(config),
+            local_address: None,
+        })
+    }
+
+    /// Without an address, the system chooses which to dial from.
+    pub fn with_local_address(self, local_address: Option<IpAddr>) -> Self {
+        Self {
+            local_address,
+            ..self
+        }
     }
 
     /// Asks the broker for the certificate of its fallback CA.
     pub fn for_fallback_ca(mut self) -> Self {
-        Arc::make_mut(&mut self.0)
+        Arc::make_mut(&mut self.config)
             .alpn_protocols
             .push(FALLBACK_CA_ALPN.to_vec());
         self
@@ -154,20 +168,30 @@ impl Dialer {
     pub async fn dial_any(&self, addresses: &[Address]) -> Result<(Address, Channel), DialError> {
         let mut attempts = Vec::new();
         for address in addresses {
-            let cause = match tokio::time::timeout(HANDSHAKE_TIMEOUT, self.dial(address)).await {
-                Ok(Ok(channel)) => return Ok((address.clone(), channel)),
-                Ok(Err(cause)) => cause,
-                Err(_) => ConnectError::TimedOut,
+            let cause = match self.dial(address).await {
+                Ok(channel) => return Ok((address.clone(), channel)),
+                Err(cause) => cause,
             };
             attempts.push(FailedAttempt::new(address.clone(), cause));
         }
         Err(DialError(attempts))
     }
 
+    /// A busy broker makes a client wait for a place in its backlog, and then in it. Each wait has
+    /// its own time, or the client would give up just as its turn came, and waste the broker's work.
     async fn dial(&self, address: &Address) -> Result<Channel, ConnectError> {
         let uri: Uri = format!("https://{address}").parse()?;
-        let socket = open_socket(uri.clone()).await?;
-        let stream = TlsConnector::from(self.0.clone())
+        let socket = in_time(open_socket(uri.clone(), self.local_address)).await?;
+        in_time(self.shake_hands(address, uri, socket)).await
+    }
+
+    async fn shake_hands(
+        &self,
+        address: &Address,
+        uri: Uri,
+        socket: TcpStream,
+    ) -> Result<Channel, ConnectError> {
+        let stream = TlsConnector::from(self.config.clone())
             .connect(address.server_name(), socket)
             .await
             .map_err(ConnectError::from_handshake)?;
@@ -187,10 +211,21 @@ impl Dialer {
     }
 }
 
-async fn open_socket(target: Uri) -> Result<TcpStream, ConnectError> {
+async fn in_time<T>(
+    step: impl Future<Output = Result<T, ConnectError>>,
+) -> Result<T, ConnectError> {
+    let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT, step).await;
+    outcome.unwrap_or(Err(ConnectError::TimedOut))
+}
+
+async fn open_socket(
+    target: Uri,
+    local_address: Option<IpAddr>,
+) -> Result<TcpStream, ConnectError> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
+    connector.set_local_address(local_address);
     connector.set_keepalive(Some(TCP_KEEPALIVE_DELAY));
     let Some(intercept) = Proxies::from_environment().before(&target)? else {
         return match connector.oneshot(target).await {

@@ -70,6 +70,10 @@ struct Bench {
     swarm_socket: Option<PathBuf>,
 }
 
+/// The broker's, so that the bare transport is at no disadvantage.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 fn main() -> Result<ExitCode> {
     let bench = Bench::parse();
     if let Some(serving) = bench.bare.serve() {
