@@ -207,7 +207,7 @@ tests:
     exp_alerts:
     - exp_labels: {job: towline-broker, instance: b1, severity: warning}
       exp_annotations:
-        summary: "One commit in 100 takes over 0.5 s on b1. Check its disk or database."
+        summary: "One commit in 100 takes over 0.5 s on b1. Check its disk or database, and its CPU."
   - eval_time: 70m
     alertname: TowlineDeliverySlow
     exp_alerts:

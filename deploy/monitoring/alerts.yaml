@@ -85,7 +85,7 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: "One commit in 100 takes over 0.5 s on {{ $labels.instance }}. Check its disk or database."
+      summary: "One commit in 100 takes over 0.5 s on {{ $labels.instance }}. Check its disk or database, and its CPU."
   - alert: TowlineDeliverySlow
     expr: histogram_quantile(0.9, sum by (job, le) (rate(towline_delivery_seconds_bucket[10m]))) > 30
     for: 15m

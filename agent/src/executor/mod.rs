@@ -5,7 +5,6 @@
 //! `decide` say what to do, and does it through `client`. `checks` makes a soak's metric checks,
 //! and `queries` answers the broker's questions.
 
-mod arrival;
 mod checks;
 mod client;
 mod decide;

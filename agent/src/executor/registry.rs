@@ -3,22 +3,20 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
 use tokio::{sync::Notify, time::Instant};
 use towline_common::model::{
     bundle::Digest,
-    manifest::ObjectId,
+    manifest::{ObjectHashes, ObjectId},
     names::Name,
     spec::removal::{deletes_others, is_same_object},
 };
 use towline_proto::v1::{Dependency, Directive};
 
 use super::{
-    arrival::{Arrival, Companions},
     decide::{
-        object::{kinds::holds_state, live::Stamp, ownership::OwnerIntent, text::JsonText},
+        object::{live::Stamp, ownership::OwnerIntent, text::JsonText},
         pass::holds::Holds,
         plan::ApplyPlan,
         state::{
@@ -35,9 +33,6 @@ use crate::{
 };
 
 const NOT_HEALTHY: &str = "is not Healthy on this cluster";
-/// So long a transfer holds up removals that came after it, as when a script applies one Work and
-/// deletes another. Most bundles take far less.
-const TRANSFER_HEAD_START: Duration = Duration::from_secs(5);
 
 /// All Works, under one lock.
 #[derive(Default)]
@@ -71,7 +66,6 @@ pub(super) struct WorkEntry {
     pub(super) traceparent: Box<str>,
     /// The batch that brought the directive. Saved ones count as of the first.
     pub(super) batch: u64,
-    pub(super) companions: Companions,
     /// The sequence at which the Work is Healthy now, if it is.
     pub(super) healthy_at: Option<u64>,
     /// The revision at which it is Healthy, while a hold keeps a later directive back.
@@ -93,15 +87,19 @@ pub(super) struct Incoming {
     pub(super) directive: Directive,
     /// As in `Desired`.
     pub(super) start_by: Option<Deadline>,
-    pub(super) arrival: Arrival,
+    /// The batch that brought it, or the first directive that it replaced as that waited.
+    pub(super) batch: u64,
     pub(super) transfer: Transfer,
+    /// Of the objects in its bundle, if the broker has told them.
+    pub(super) object_hashes: Option<ObjectHashes>,
 }
 
-/// How long a Work's removals wait for bundles that are being received.
-pub(super) enum TransferWait {
-    None,
-    AtMostUntil(Instant),
-    UntilReceived,
+impl Incoming {
+    /// Whether its bundle may have the object, or one that would be deleted with it.
+    pub(super) fn may_want(&self, id: &ObjectId) -> bool {
+        let hashes = self.object_hashes.as_ref();
+        deletes_others(id) || hashes.is_none_or(|hashes| hashes.may_include(id))
+    }
 }
 
 fn plan_of(content: &Content) -> Option<&Arc<ApplyPlan>> {
@@ -118,7 +116,6 @@ impl WorkEntry {
             wake: Arc::default(),
             traceparent: Box::default(),
             batch,
-            companions: Companions::default(),
             healthy_at: None,
             healthy_under_hold: None,
             lifted_stop: None,
@@ -319,32 +316,18 @@ impl Registry {
         self.objects.iter().any(|(id, _)| matches(id))
     }
 
-    /// Only its bundle tells which objects a Work wants. So removals wait for the Work's own next
-    /// revision and for the Works that came with it. One that came earlier was applied by itself,
-    /// and is waited for only if it could want an object that cannot be made again as it was.
-    pub(super) fn transfer_wait<'a>(
+    /// Whether this Work's next revision is still being received, or a Work that came no later than
+    /// this one and could take over an object that is `leaving`.
+    pub(super) fn is_receiving_heir<'a>(
         &self,
         key: &WorkKey,
         entry: &WorkEntry,
-        mut leaving: impl Iterator<Item = &'a ObjectId> + Clone,
-    ) -> TransferWait {
-        if self.incoming.contains_key(key) || entry.companions.are_being_received() {
-            return TransferWait::UntilReceived;
-        }
-        let earlier = self
-            .incoming
-            .iter()
-            .filter(|(_, incoming)| incoming.arrival.batch <= entry.batch);
-        // A Work of any workspace may have objects in a Namespace, or of a CRD.
-        if earlier.clone().next().is_some() && leaving.clone().any(deletes_others) {
-            return TransferWait::UntilReceived;
-        }
-        let neighbours = earlier.filter(|(other, _)| other.workspace == key.workspace);
-        match neighbours.map(|(_, incoming)| incoming.arrival.at).max() {
-            None => TransferWait::None,
-            Some(_) if leaving.any(holds_state) => TransferWait::UntilReceived,
-            Some(latest) => TransferWait::AtMostUntil(latest + TRANSFER_HEAD_START),
-        }
+        leaving: &(impl Iterator<Item = &'a ObjectId> + Clone),
+    ) -> bool {
+        let could_take_over = |incoming: &Incoming| {
+            incoming.batch <= entry.batch && leaving.clone().any(|id| incoming.may_want(id))
+        };
+        self.incoming.contains_key(key) || self.incoming.values().any(could_take_over)
     }
 
     /// Why a dependency is not met, if it is not. `awaited` is how it was when the dependent was

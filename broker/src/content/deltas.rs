@@ -24,7 +24,7 @@ const MAX_KEPT: usize = 16;
 pub(super) struct DeltaMaker {
     /// By a revision with a chart, which has no objects to differ from: one cluster's output.
     first_outputs: Mutex<HashMap<Digest, PackedBundle>>,
-    /// By bundle, as clusters with equal inputs have the same.
+    /// By bundle, as clusters with equal inputs have the same. None where a delta saves too little.
     made: Mutex<HashMap<Digest, Option<Delta>>>,
 }
 

@@ -6,8 +6,13 @@ mod wiring;
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use addresses::{Addresses, peer_address};
-use tokio::{net::TcpListener, runtime::Handle, sync::oneshot, task::spawn_blocking};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::{
+    net::TcpListener,
+    runtime::Handle,
+    sync::oneshot,
+    task::{JoinHandle, spawn_blocking},
+};
+use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
 use towline_common::{VERSION, model::clock::Time, runtime::server::Monitor};
 use wiring::Parts;
@@ -74,7 +79,9 @@ pub(crate) async fn serve(
     monitor.unblock("start");
     tracing::info!(address = %listening, version = VERSION, "the broker is serving");
 
-    let _tasks = spawn_tasks(parts.clone(), options, monitor.clone());
+    let stop_tasks = CancellationToken::new();
+    let tasks = spawn_tasks(parts.clone(), options, monitor.clone(), &stop_tasks);
+    let stop_tasks = stop_tasks.drop_guard();
     let own_cluster = async {
         if options.own_cluster.self_manage {
             let own_cluster = options.own_cluster.clone();
@@ -85,12 +92,19 @@ pub(crate) async fn serve(
     let serving = async { tokio::join!(server.serve(listener), own_cluster, lease_then_shutdown) };
     let outcome = tokio::select! {
         _ = serving => Ok(()),
-        ended = writer_ended => Ok(ended.map_err(|_| StartError::WriterStopped)??),
+        ended = writer_ended => match ended {
+            Ok(outcome) => outcome.map_err(StartError::from),
+            Err(_) => Err(StartError::WriterStopped),
+        },
         never = publisher::run(&parts.state, admin_files, &monitor, &health) => match never {},
         never = parts.state.facts().keep_writing(&parts.metrics) => match never {},
     };
+    drop(stop_tasks);
+    // Their timers are this runtime's, and would panic if it ended first. Any panic aborts.
+    drop(tasks.await);
+    outcome?;
     dir.mark_serving();
-    outcome
+    Ok(())
 }
 
 /// Also returns the address that was bound, whose port the system may have chosen.
@@ -155,16 +169,19 @@ async fn hold_lease(parts: &Parts, options: &Options, closing: &CancellationToke
 }
 
 /// They get a thread of their own, as their work grows with the fleet and must not hold up the
-/// accept loop or the lease. They end when the guard is dropped.
-fn spawn_tasks(parts: Arc<Parts>, options: &Options, monitor: Monitor) -> DropGuard {
+/// accept loop or the lease.
+fn spawn_tasks(
+    parts: Arc<Parts>,
+    options: &Options,
+    monitor: Monitor,
+    stop: &CancellationToken,
+) -> JoinHandle<()> {
     let certificate_lifetime = options.agent_cert_ttl + options.agent_cert_grace;
-    let ended = CancellationToken::new();
-    let guard = ended.clone().drop_guard();
+    let stop = stop.clone();
     spawn_blocking(move || {
         let tasks = run_tasks(&parts, &monitor, certificate_lifetime);
-        Handle::current().block_on(ended.run_until_cancelled(tasks));
-    });
-    guard
+        Handle::current().block_on(stop.run_until_cancelled(tasks));
+    })
 }
 
 async fn run_tasks(parts: &Parts, monitor: &Monitor, certificate_lifetime: Duration) -> Infallible {

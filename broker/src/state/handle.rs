@@ -192,9 +192,9 @@ impl State {
         self.queue(&self.0.decisions.general, intent, decide).await
     }
 
-    /// [`Self::write`], for what an agent says or causes. It waits behind other agents, and others
-    /// do not wait behind it.
-    pub(crate) async fn write_for_agent<T: Send + 'static>(
+    /// [`Self::write`], for what an agent says, and for what must not overtake that. Users' writes
+    /// wait for only a little of it.
+    pub(crate) async fn write_behind_agents<T: Send + 'static>(
         &self,
         decide: impl FnOnce(&mut Tx) -> Result<T, DecisionError> + Send + 'static,
     ) -> Result<T, StateError> {

@@ -1,6 +1,9 @@
 //! The fleet that readers see. It moves on by this broker's commits, and by those of the others.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -15,6 +18,9 @@ use crate::{
 
 /// The name under which a failing store keeps the broker from being ready.
 pub(crate) const STORE_BLOCKER: &str = "store";
+
+/// A broker that last asked for the others' commits longer ago catches up before it locks.
+const MAX_LAG_UNDER_LOCK: Duration = Duration::from_secs(1);
 
 /// Those who are told how the store fares.
 pub(super) struct Observers<'a> {
@@ -52,7 +58,9 @@ pub(super) struct Published {
     pub(super) progress: Arc<Progress>,
     /// Held by whoever moves the fleet on, until its observers have heard. It holds a sequence that
     /// the store may have lost, which must be recorded before anything else is decided.
-    lost: Mutex<Option<u64>>,
+    turn: Mutex<Option<u64>>,
+    /// The fleet has all that was committed before this.
+    followed_until: Mutex<Instant>,
 }
 
 /// For a start: reads the store, and returns with its lock held. It never reads it whole under the
@@ -90,7 +98,8 @@ impl Published {
             store,
             fleet: watch::Sender::new(Arc::new(fleet)),
             progress: Arc::new(progress),
-            lost: Mutex::default(),
+            turn: Mutex::default(),
+            followed_until: Mutex::new(Instant::now()),
         }
     }
 
@@ -108,7 +117,7 @@ impl Published {
 
     /// The fleet to decide on, and the sequence that the store may have lost.
     pub(super) fn for_deciding(&self) -> (Arc<Fleet>, Option<u64>) {
-        let lost = self.lost.lock();
+        let lost = self.turn.lock();
         (self.fleet(), *lost)
     }
 
@@ -125,10 +134,17 @@ impl Published {
             }
         };
         loop {
+            let lag = self.followed_until.lock().elapsed();
+            if lock_mode == LockMode::Lock && lag > MAX_LAG_UNDER_LOCK {
+                self.follow(LockMode::NoLock, observers)?;
+            }
             let known = self.sequence();
+            let asked_at = Instant::now();
             if let Some(commits) = self.store.commits_since(known, lock_mode)? {
                 let replayed = self.replay_new(known, commits, observers);
-                return replayed.inspect_err(|_| release());
+                replayed.inspect_err(|_| release())?;
+                *self.followed_until.lock() = asked_at;
+                return Ok(());
             }
             release();
             self.reload(known, observers)?;
@@ -147,7 +163,7 @@ impl Published {
         if commits.last().is_none_or(is_known) {
             return Ok(());
         }
-        let _turn = self.lost.lock();
+        let _turn = self.turn.lock();
         let known = self.fleet();
         let replayed = commits.partition_point(|commit| commit.sequence <= known.sequence);
         let reached = commits.drain(..replayed).next_back();
@@ -163,7 +179,7 @@ impl Published {
 
     /// Unless the fleet has moved on from `asked`.
     fn reload(&self, asked: u64, observers: &Observers<'_>) -> Result<(), StoreError> {
-        let mut lost = self.lost.lock();
+        let mut lost = self.turn.lock();
         let known = self.fleet();
         if known.sequence != asked {
             return Ok(());
@@ -185,7 +201,7 @@ impl Published {
         group: Group,
         observers: &Observers<'_>,
     ) -> Result<Changes, StoreError> {
-        let mut lost = self.lost.lock();
+        let mut lost = self.turn.lock();
         if !Arc::ptr_eq(before, &self.fleet()) {
             // The lock has lapsed, and the follower has seen what others did with it.
             self.store.release();

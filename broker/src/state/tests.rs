@@ -232,7 +232,7 @@ async fn a_user_does_not_wait_behind_a_full_queue_of_agents() {
     let (fixture, mut writer) = Fixture::with_idle_writer();
     for _ in 0..3 * super::queue::CAPACITY {
         let state = fixture.state.clone();
-        tokio::spawn(async move { state.write_for_agent(|_| Ok(())).await });
+        tokio::spawn(async move { state.write_behind_agents(|_| Ok(())).await });
         yield_now().await;
     }
     let user = queue_workspace(&fixture, "a").await;

@@ -149,7 +149,7 @@ pub(crate) enum LockMode {
 }
 
 /// Every call blocks, and a write returns only once it is durable. One thread at a time locks and
-/// writes.
+/// commits. Facts are written without the lock.
 pub(crate) trait Database: Send + Sync {
     /// The last sequence committed; 0 for a new database.
     fn sequence(&self) -> Result<u64, StoreError>;

@@ -208,7 +208,7 @@ impl Store {
         opened.transpose()
     }
 
-    /// For a bundle that is never stored as a delta, such as a revision's.
+    /// For a bundle that is not stored as a delta: a revision's, or the base of another.
     pub(crate) fn whole_bundle(&self, digest: Digest) -> Result<Option<PackedBundle>, StoreError> {
         match self.stored_bundle(digest)? {
             Some(StoredBundle::Whole(bundle)) => Ok(Some(bundle)),

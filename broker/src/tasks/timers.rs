@@ -55,7 +55,12 @@ pub(crate) async fn fire_deadlines(state: &State, lease: &Lease) -> Infallible {
             drop(state.write_as_broker(end_due_holds).await);
         }
         if !due.is_empty() {
-            drop(state.write_as_broker(move |tx| run_due(tx, &due)).await);
+            // A report that has arrived may forestall a deadline, or fail a soak.
+            let run = state.write_behind_agents(move |tx| {
+                run_due(tx, &due);
+                Ok(())
+            });
+            drop(run.await);
         }
     }
 }

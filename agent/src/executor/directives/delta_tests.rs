@@ -28,7 +28,7 @@ fn halves(bytes: &bytes::Bytes, base: &str) -> [Chunk; 2] {
         data,
         last,
         base: base.into(),
-        cancelled: false,
+        ..Chunk::default()
     };
     [
         chunk(bytes.slice(..middle), false),

@@ -4,11 +4,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use towline_common::model::bundle::PackedBundle;
-use towline_proto::v1::Directive;
+use towline_common::model::{
+    bundle::PackedBundle,
+    manifest::{ObjectHashes, ObjectId},
+};
+use towline_proto::v1::{Chunk, Directive};
 
 use crate::{
-    executor::testing::{TestAgent, config_map, config_map_path, directive, pack, spec_of, until},
+    executor::{
+        registry::Incoming,
+        testing::{TestAgent, config_map, config_map_path, directive, pack, spec_of},
+        transfer::Transfer,
+    },
     work::BatchKind,
 };
 
@@ -53,58 +60,63 @@ async fn is_handed_over(agent: &TestAgent) {
     assert_eq!(moved_uid(agent), Some(uid));
 }
 
+/// The first chunk of the Work "new", which tells of its one object and has none of its bytes.
+fn begin_transfer(agent: &TestAgent, object: &Value) {
+    agent.receive(Chunk {
+        workspace: "team".into(),
+        name: "new".into(),
+        object_hashes: ObjectHashes::of(&[object.to_string()]).unwrap().0,
+        ..Chunk::default()
+    });
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_prune_does_not_wait_for_the_transfer_of_another_apply() {
+async fn a_prune_waits_only_until_a_transfer_is_known_to_lack_its_objects() {
     let agent = agent_with_both_objects().await;
     agent.announce([taking()], BatchKind::Later);
     agent.send_directive(dropping(), remainder("1"));
-    agent.reported("old", 2, "Healthy").await;
-    assert_eq!(moved_uid(&agent), None);
-}
-
-#[tokio::test(start_paused = true)]
-async fn nor_for_one_that_a_new_session_repeats_or_that_is_of_another_workspace() {
-    let agent = agent_with_both_objects().await;
-    agent.announce([taking()], BatchKind::Later);
-    let foreign = Directive {
-        workspace: "guest".into(),
-        ..taking()
-    };
-    agent.announce([taking(), foreign, dropping()], BatchKind::First);
-    agent.send_bundle("old", remainder("1"));
-    agent.reported("old", 2, "Healthy").await;
-    assert_eq!(moved_uid(&agent), None);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_transfer_that_has_only_just_begun_gets_a_head_start() {
-    let agent = agent_with_both_objects().await;
-    let uid = moved_uid(&agent);
-    agent.announce([taking()], BatchKind::Later);
-    agent.send_tombstone("old", 2);
     agent.reported("old", 2, "WaitingForBroker").await;
-    agent.send_bundle("new", taker());
-    agent.reported("new", 1, "Healthy").await;
-    assert_eq!(moved_uid(&agent), uid);
+    begin_transfer(&agent, &config_map("unrelated", "1"));
+    agent.reported("old", 2, "Healthy").await;
+    assert_eq!(moved_uid(&agent), None);
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_cannot_be_made_again_waits_for_any_earlier_transfer() {
-    let agent = TestAgent::start().await;
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}});
-    let exists = || {
-        agent
-            .server
-            .get("/api/v1/namespaces/shop/secrets/key")
-            .is_some()
-    };
-    agent.apply("old", 1, &[secret]).await;
+async fn an_earlier_apply_takes_over_however_long_its_transfer_lasts() {
+    let agent = agent_with_both_objects().await;
     agent.announce([taking()], BatchKind::Later);
+    begin_transfer(&agent, &config_map("moved", "1"));
     agent.send_tombstone("old", 2);
-    sleep(LONG).await;
-    assert!(exists());
-    agent.send_bundle("new", taker());
-    until("it is deleted", || !exists()).await;
+    is_handed_over(&agent).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_told_of_a_replaced_bundle_does_not_count_for_the_next() {
+    let agent = agent_with_both_objects().await;
+    let earlier = directive("new", 0, Some(&remainder("0")));
+    agent.announce([earlier], BatchKind::Later);
+    begin_transfer(&agent, &config_map("unrelated", "1"));
+    agent.announce([taking()], BatchKind::Later);
+    agent.send_directive(dropping(), remainder("1"));
+    is_handed_over(&agent).await;
+}
+
+#[test]
+fn a_bundle_may_need_a_namespace_that_it_does_not_have() {
+    let manifests = [config_map("moved", "1").to_string()];
+    let incoming = Incoming {
+        directive: taking(),
+        start_by: None,
+        batch: 1,
+        transfer: Transfer::default(),
+        object_hashes: ObjectHashes::of(&manifests).ok(),
+    };
+    let id = |kind| {
+        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "shop"}});
+        ObjectId::of(&object, "").unwrap()
+    };
+    assert!(incoming.may_want(&id("Namespace")));
+    assert!(!incoming.may_want(&id("ConfigMap")));
 }
 
 #[tokio::test(start_paused = true)]

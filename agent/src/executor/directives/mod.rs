@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use towline_common::model::{
     bundle::{Digest, PackedBundle},
     delta::Delta,
+    manifest::ObjectHashes,
 };
 use towline_proto::v1::{
     Chunk, Dependency, Directive, HeldWork, Tombstone, WantedBundle, WorkReport,
@@ -12,7 +13,6 @@ use towline_proto::v1::{
 
 use super::{
     Executor, UNPACKING,
-    arrival::{Arrival, Batch},
     decide::state::{
         desired::{Content, Desired},
         progress::Progress,
@@ -64,15 +64,8 @@ impl Executor {
         if is_first {
             self.begin_session(registry, &keyed.iter().map(|(key, _)| key).collect());
         }
-        let mut batch = Batch::default();
-        if registry.batches == 1 {
-            // A crash may have saved only half of an apply, whose other half comes now.
-            for (key, entry) in &mut registry.works {
-                entry.companions.add_batch(&mut batch, &key.workspace);
-            }
-        }
         for (key, directive) in keyed {
-            let incoming = begin_receiving(registry, &key, directive, kind, &mut batch);
+            let incoming = begin_receiving(registry, &key, directive, kind);
             let digest = &incoming.directive.digest;
             let at_hand = digest
                 .parse()
@@ -90,7 +83,6 @@ impl Executor {
             }
             registry.incoming.insert(key, incoming);
         }
-        drop(batch);
         if let Some(freezes) = registry.next_freezes.take() {
             self.replace_freezes(registry, freezes);
         }
@@ -146,6 +138,12 @@ impl Executor {
         let registry = &mut *self.registry.lock();
         let incoming = registry.incoming.get_mut(key)?;
         let digest = incoming.directive.digest.parse().ok()?;
+        if !chunk.object_hashes.is_empty() {
+            // A slice would keep the whole message in memory.
+            let hashes = chunk.object_hashes.to_vec().into();
+            incoming.object_hashes = Some(ObjectHashes(hashes));
+            self.registry_changed.send_replace(());
+        }
         let find = |base| {
             let content = registry.works.get(key)?.content_at_hand(base)?;
             Some(content.packed.clone())
@@ -222,7 +220,6 @@ impl Executor {
         let Incoming {
             mut directive,
             start_by,
-            arrival,
             ..
         } = incoming;
         let batch = registry.batches;
@@ -240,7 +237,6 @@ impl Executor {
             self.unsaved.mark(&key);
             let mut entry = WorkEntry::new(desired, Progress::default(), batch);
             entry.version = 1;
-            entry.companions.add_those_of(arrival);
             entry.traceparent = traceparent;
             return self.add(registry, key, entry);
         };
@@ -254,7 +250,6 @@ impl Executor {
         entry.desired = desired;
         entry.refused = None;
         entry.batch = batch;
-        entry.companions.add_those_of(arrival);
         entry.traceparent = traceparent;
         entry.version += 1;
         registry.reindex(&key);
@@ -285,31 +280,25 @@ fn begin_receiving(
     key: &WorkKey,
     mut directive: Directive,
     kind: BatchKind,
-    batch: &mut Batch,
 ) -> Incoming {
     // The link has answered it, and it must not be saved.
     directive.acknowledge = false;
     let start_by = directive.start_within.take().map(Deadline::after);
-    let mut arrival = Arrival::new(registry.batches);
-    let mut transfer = Transfer::default();
-    let mut is_repeated = false;
-    if let Some(earlier) = registry.incoming.remove(key) {
-        arrival = earlier.arrival;
-        is_repeated = earlier.directive.sequence == directive.sequence;
-        if kind == BatchKind::Later && earlier.directive.digest == directive.digest {
-            transfer = earlier.transfer;
-        }
-    }
-    // One that a new session only repeats is no part of what has been applied since.
-    if !is_repeated {
-        arrival.join(batch, &key.workspace);
-    }
-    Incoming {
+    let mut incoming = Incoming {
         directive,
         start_by,
-        arrival,
-        transfer,
+        batch: registry.batches,
+        transfer: Transfer::default(),
+        object_hashes: None,
+    };
+    if let Some(earlier) = registry.incoming.remove(key) {
+        incoming.batch = earlier.batch;
+        if kind == BatchKind::Later && earlier.directive.digest == incoming.directive.digest {
+            incoming.transfer = earlier.transfer;
+            incoming.object_hashes = earlier.object_hashes;
+        }
     }
+    incoming
 }
 
 /// None if another directive has come since the bundle with this digest was sent.

@@ -32,7 +32,6 @@ use crate::{
             plan::{ApplyPlan, Collection, Role, Target},
             state::{desired::Desired, work::WorkState},
         },
-        registry::TransferWait,
         watches::Watch,
     },
     work::WorkKey,
@@ -254,7 +253,7 @@ impl<'w, 'a> Gatherer<'w, 'a> {
         )
     }
 
-    pub(super) fn preconditions(&mut self, version_to_save: u64) -> Preconditions {
+    pub(super) fn preconditions(&self, version_to_save: u64) -> Preconditions {
         if self.state.progress.prune_candidates.is_empty() {
             return Preconditions::default();
         }
@@ -264,14 +263,10 @@ impl<'w, 'a> Gatherer<'w, 'a> {
             return Preconditions::default();
         };
         let leaving = self.state.progress.prune_candidates.keys();
-        let is_batch_received = match registry.transfer_wait(key, entry, leaving.map(|id| &**id)) {
-            TransferWait::None => true,
-            TransferWait::AtMostUntil(end) => self.pass.is_due(end),
-            TransferWait::UntilReceived => false,
-        };
+        let leaving = leaving.map(|id| &**id);
         let mut preconditions = Preconditions {
             has_synced: registry.batches > 0,
-            is_batch_received,
+            is_batch_received: !registry.is_receiving_heir(key, entry, &leaving),
             is_saved: entry.saved >= version_to_save,
             leaving_dependent: None,
         };

@@ -152,8 +152,12 @@ impl TestAgent {
         self.running.executor().announce(batch.into(), kind);
     }
 
+    pub(super) fn receive(&self, chunk: Chunk) {
+        self.running.executor().receive(chunk);
+    }
+
     pub(super) fn send_bundle(&self, work: &str, packed: PackedBundle) {
-        self.running.executor().receive(Chunk {
+        self.receive(Chunk {
             workspace: "team".into(),
             name: work.into(),
             data: packed.bytes,

@@ -13,7 +13,11 @@ use towline_common::{
 };
 use towline_proto::v1::{Directive, SyncWorkResponse};
 
-use super::{freezes::KnownFreezes, session::PendingDirectives, transfers::Transfers};
+use super::{
+    freezes::KnownFreezes,
+    session::PendingDirectives,
+    transfers::{HeldBundle, Transfers},
+};
 use crate::{
     fleet::{
         Fleet,
@@ -43,9 +47,14 @@ impl Outbox {
     pub(crate) fn new(fleet: &Fleet, cluster: &Key, held: &HashMap<Key, HeldWork>) -> Self {
         let agent = fleet.agent(cluster);
         let takes_deltas = agent.is_some_and(|it| it.capabilities.contains(&Capability::Delta));
-        let held_bundles = held
-            .iter()
-            .filter_map(|(work, held)| Some((work.clone(), held.digest?)));
+        let held_bundles = held.iter().filter_map(|(work, held)| {
+            let digest = held.digest?;
+            Some(HeldBundle {
+                work: work.clone(),
+                digest,
+                is_known: is_content_for(fleet, work, cluster, digest),
+            })
+        });
         let mut outbox = Self {
             started_at: fleet.sequence,
             freezes: KnownFreezes::of(cluster),
@@ -157,6 +166,21 @@ impl Outbox {
         }
         message
     }
+}
+
+/// Whether the cluster is, or could have been, sent this bundle of the Work.
+fn is_content_for(fleet: &Fleet, work: &Key, cluster: &Key, digest: Digest) -> bool {
+    let Some(assignment) = fleet.assignment(work, &cluster.name) else {
+        return false;
+    };
+    let mut revisions = fleet
+        .works
+        .get(work)
+        .into_iter()
+        .flat_map(|it| it.revisions());
+    assignment.digest() == Some(digest)
+        || assignment.delta_base.as_deref() == Some(&digest)
+        || revisions.any(|revision| revision.template.is_none() && revision.digest == digest)
 }
 
 /// Continues the trace of the request that last changed the Work, and passes it to the agent.

@@ -14,10 +14,14 @@ use towline_proto::v1::{SyncWorkResponse, WorkSpec};
 use super::{EndReason, Outbox, Session, SessionError, SessionLimit, Sessions, StreamRequests};
 use crate::{
     fleet::{
-        Tx, auth::identity::Identity, model::error::DecisionError, session::brokers::renew_lease,
+        Tx,
+        auth::identity::Identity,
+        model::{error::DecisionError, held_work::HeldWork},
+        session::brokers::renew_lease,
     },
     pki::{AgentCertificate, PublicKey},
     state::fixture::{Fixture, config_map, key},
+    store::bundles::Wanted,
 };
 
 /// A broker with one cluster, `edge`.
@@ -65,7 +69,11 @@ impl Setup {
     /// So that no transfer waits for the store.
     async fn load_latest_bundles(&self) {
         for work in self.fixture.state.fleet().works.values() {
-            self.fixture.bundles.get(work.latest.digest).await.unwrap();
+            let wanted = Wanted {
+                digest: work.latest.digest,
+                base: None,
+            };
+            self.fixture.bundles.payload(wanted).await.unwrap();
         }
     }
 
@@ -199,6 +207,8 @@ async fn bundles_take_turns_so_a_large_one_holds_up_no_other() {
         assert!(received == stored.unwrap().unwrap().bytes);
     }
     assert_eq!(chunks.iter().filter(|chunk| chunk.last).count(), 3);
+    let hashed: Vec<_> = chunks.iter().map(|it| it.object_hashes.len()).collect();
+    assert_eq!(hashed[..5], [4, 4, 0, 0, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -309,6 +319,35 @@ async fn a_change_goes_as_a_delta_and_whole_once_if_the_agent_asks() {
     assert!(sent == (String::new(), third.bytes.to_vec()));
     outbox.send_whole(&key("web"), third.digest);
     assert!(setup.drain(&mut outbox).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_bundle_that_a_hello_names_is_a_base_only_if_it_is_that_works() {
+    let setup = Setup::new().await;
+    setup.connect().await;
+    let latest = |work| setup.fixture.state.fleet().works[&key(work)].latest.digest;
+    let works = vec![large_work("web"), large_work("other")];
+    setup.fixture.apply(works).await;
+    let earlier = latest("web");
+    setup.fixture.apply(vec![edited_work("web", "two")]).await;
+    let claims = [
+        (earlier, earlier.to_string()),
+        (latest("other"), String::new()),
+    ];
+    for (claimed, expected_base) in claims {
+        let holding = |digest| HeldWork {
+            sequence: 1,
+            revision: 1,
+            digest: Some(digest),
+        };
+        let held = [
+            (key("web"), holding(claimed)),
+            (key("other"), holding(latest("other"))),
+        ];
+        let mut outbox = Outbox::new(&setup.fixture.state.fleet(), &key("edge"), &held.into());
+        let (base, _) = transferred(&setup.drain(&mut outbox).await);
+        assert_eq!(base, expected_base);
+    }
 }
 
 #[tokio::test]

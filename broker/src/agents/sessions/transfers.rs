@@ -33,11 +33,25 @@ pub(super) struct Transfers {
     active: Option<Box<Active>>,
 }
 
+/// A bundle that an agent has, or is being sent.
 #[derive(Clone, Copy)]
 struct Sent {
     digest: Digest,
+    /// False if only the agent says that it was ever given this one.
+    may_be_base: bool,
     /// The agent may lack its base, and ask for the whole.
     may_be_delta: bool,
+    /// The directive has been taken back with none in its place. If its transfer is under way, the
+    /// agent deletes nothing until it is told.
+    is_withdrawn: bool,
+}
+
+/// A bundle that an agent names in its hello.
+pub(super) struct HeldBundle {
+    pub(super) work: Key,
+    pub(super) digest: Digest,
+    /// The broker knows it as content for this cluster. A delta would tell of any other.
+    pub(super) is_known: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +63,7 @@ struct Active {
     /// They are tasks, so that an agent which reads nothing leaves no lane or cell blocked.
     loads: JoinSet<Loaded>,
     /// They get a turn when a load ends.
-    unloaded: VecDeque<Key>,
+    awaiting_load: VecDeque<Key>,
     postponed: VecDeque<Postponed>,
 }
 
@@ -57,12 +71,11 @@ struct Transfer {
     wanted: Wanted,
     /// None until it has been loaded.
     payload: Option<Payload>,
-    sent: usize,
+    sent_bytes: usize,
     /// It is in `turns`.
     has_turn: bool,
-    /// The directive has been taken back with none in its place. The agent deletes nothing until it
-    /// is told.
-    is_withdrawn: bool,
+    /// It is in `postponed`.
+    is_postponed: bool,
 }
 
 struct Loaded {
@@ -78,15 +91,19 @@ struct Postponed {
 }
 
 impl Transfers {
-    /// `held` has the bundle of each Work in the hello.
-    pub(super) fn new(takes_deltas: bool, held: impl Iterator<Item = (Key, Digest)>) -> Self {
-        let whole = |digest| Sent {
-            digest,
-            may_be_delta: false,
+    pub(super) fn new(takes_deltas: bool, held: impl Iterator<Item = HeldBundle>) -> Self {
+        let as_sent = |held: HeldBundle| {
+            let sent = Sent {
+                digest: held.digest,
+                may_be_base: held.is_known,
+                may_be_delta: false,
+                is_withdrawn: false,
+            };
+            (held.work, sent)
         };
         Self {
             takes_deltas,
-            sent: held.map(|(work, digest)| (work, whole(digest))).collect(),
+            sent: held.map(as_sent).collect(),
             active: None,
         }
     }
@@ -97,10 +114,11 @@ impl Transfers {
 
     /// For a directive that names `digest`.
     pub(super) fn send(&mut self, work: &Key, digest: Digest) {
-        let earlier = self.sent.get(work).map(|sent| sent.digest);
+        let earlier = self.sent.get(work).copied();
         // The agent still has what was sent of the same bundle, so a transfer goes on from there.
-        if earlier != Some(digest) {
+        if earlier.is_none_or(|earlier| earlier.digest != digest) {
             let unfinished = self.transfer(work).map(|transfer| transfer.wanted);
+            let earlier = earlier.filter(|it| it.may_be_base).map(|it| it.digest);
             let base = unfinished.map_or(earlier, |wanted| wanted.base);
             let base = base.filter(|_| self.takes_deltas);
             self.start(work, Wanted { digest, base });
@@ -110,37 +128,38 @@ impl Transfers {
 
     /// For an agent that lacks the base of a delta. It is heard once for each.
     pub(super) fn send_whole(&mut self, work: &Key, digest: Digest) {
-        let sent = self.sent.get(work);
-        if sent.is_some_and(|sent| sent.digest == digest && sent.may_be_delta) {
-            let is_withdrawn = self.transfer(work).is_some_and(|it| it.is_withdrawn);
+        let sent = self.sent.get(work).copied();
+        if let Some(sent) = sent.filter(|sent| sent.digest == digest && sent.may_be_delta) {
             self.start(work, Wanted { digest, base: None });
-            self.set_withdrawn(work, is_withdrawn);
+            self.set_withdrawn(work, sent.is_withdrawn);
         }
     }
 
     fn start(&mut self, work: &Key, wanted: Wanted) {
         let sent = Sent {
             digest: wanted.digest,
+            may_be_base: true,
             may_be_delta: wanted.base.is_some(),
+            is_withdrawn: false,
         };
         self.sent.insert(work.clone(), sent);
         let transfer = Transfer {
             wanted,
             payload: None,
-            sent: 0,
+            sent_bytes: 0,
             has_turn: self.transfer(work).is_some_and(|old| old.has_turn),
-            is_withdrawn: false,
+            is_postponed: self.transfer(work).is_some_and(|old| old.is_postponed),
         };
         let active = self.active.get_or_insert_default();
         active.transfers.insert(work.clone(), transfer);
     }
 
-    /// Does nothing unless a transfer is under way. One that waits gets a turn at once.
+    /// A transfer that waits gets a turn at once.
     pub(super) fn set_withdrawn(&mut self, work: &Key, is_withdrawn: bool) {
-        if let Some(active) = &mut self.active
-            && let Some(transfer) = active.transfers.get_mut(work)
-        {
-            transfer.is_withdrawn = is_withdrawn;
+        if let Some(sent) = self.sent.get_mut(work) {
+            sent.is_withdrawn = is_withdrawn;
+        }
+        if let Some(active) = &mut self.active {
             active.give_turn(work);
         }
     }
@@ -184,9 +203,13 @@ impl Transfers {
         active.resume_due();
         loop {
             let work = active.turns.pop_front()?;
-            let Some(chunk) = active.take_turn(&work, room, bundles) else {
+            let Some(sent) = self.sent.get_mut(&work) else {
                 continue;
             };
+            let Some(chunk) = active.take_turn(&work, sent.is_withdrawn, room, bundles) else {
+                continue;
+            };
+            sent.may_be_delta = !chunk.base.is_empty();
             if chunk.cancelled {
                 self.forget(&work);
             } else if chunk.last {
@@ -215,7 +238,13 @@ impl Active {
         }
     }
 
-    fn take_turn(&mut self, work: &Key, room: usize, bundles: &Arc<Bundles>) -> Option<Chunk> {
+    fn take_turn(
+        &mut self,
+        work: &Key,
+        is_withdrawn: bool,
+        room: usize,
+        bundles: &Arc<Bundles>,
+    ) -> Option<Chunk> {
         let transfer = self.transfers.get_mut(work)?;
         transfer.has_turn = false;
         let blank = Chunk {
@@ -223,7 +252,7 @@ impl Active {
             name: work.name.to_string(),
             ..Chunk::default()
         };
-        if transfer.is_withdrawn {
+        if is_withdrawn {
             return Some(Chunk {
                 cancelled: true,
                 ..blank
@@ -233,24 +262,26 @@ impl Active {
         if transfer.payload.is_none() {
             transfer.payload = bundles.payload_at_hand(wanted);
         }
-        let Some(Payload { bytes, base, .. }) = &transfer.payload else {
+        let Some(payload) = &mut transfer.payload else {
             self.load(work.clone(), wanted, bundles);
             return None;
         };
-        let end = bytes.len().min(transfer.sent + room);
-        let data = bytes.slice(transfer.sent..end);
-        transfer.sent = end;
+        let end = payload.bytes.len().min(transfer.sent_bytes + room);
+        let data = payload.bytes.slice(transfer.sent_bytes..end);
+        transfer.sent_bytes = end;
+        let object_hashes = payload.object_hashes.take();
         Some(Chunk {
             data,
-            last: end == bytes.len(),
-            base: base.map(String::from).unwrap_or_default(),
+            last: end == payload.bytes.len(),
+            base: payload.base.map(String::from).unwrap_or_default(),
+            object_hashes: object_hashes.map(|hashes| hashes.0).unwrap_or_default(),
             ..blank
         })
     }
 
     fn load(&mut self, work: Key, wanted: Wanted, bundles: &Arc<Bundles>) {
         if self.loads.len() >= MAX_LOADS {
-            return self.unloaded.push_back(work);
+            return self.awaiting_load.push_back(work);
         }
         let bundles = bundles.clone();
         self.loads.spawn(async move {
@@ -285,19 +316,20 @@ impl Active {
             }
             // If it is no longer stored, the change that replaces or withdraws the directive is on
             // its way.
-            Some(_) => self.postponed.push_back(Postponed {
-                work,
-                until: Instant::now() + UNREADABLE_RETRY_DELAY,
-            }),
-            None => {}
+            Some(transfer) if !transfer.is_postponed => {
+                transfer.is_postponed = true;
+                let until = Instant::now() + UNREADABLE_RETRY_DELAY;
+                self.postponed.push_back(Postponed { work, until });
+            }
+            _ => {}
         }
         // The next may need no load, and so start none whose end would wake the others.
         let woken = if self.loads.is_empty() {
-            self.unloaded.len()
+            self.awaiting_load.len()
         } else {
-            self.unloaded.len().min(1)
+            self.awaiting_load.len().min(1)
         };
-        for work in self.unloaded.drain(..woken).collect::<Vec<_>>() {
+        for work in self.awaiting_load.drain(..woken).collect::<Vec<_>>() {
             self.give_turn(&work);
         }
     }
@@ -305,6 +337,9 @@ impl Active {
     fn resume_due(&mut self) {
         let is_due = |postponed: &mut Postponed| postponed.until <= Instant::now();
         while let Some(due) = self.postponed.pop_front_if(is_due) {
+            if let Some(transfer) = self.transfers.get_mut(&due.work) {
+                transfer.is_postponed = false;
+            }
             self.give_turn(&due.work);
         }
     }

@@ -76,7 +76,7 @@ impl Credentials {
         let registering = join_request.clone();
         let written = self
             .state
-            .write_for_agent(move |tx| register_cluster(tx, &registering));
+            .write_behind_agents(move |tx| register_cluster(tx, &registering));
         match written.await {
             Ok(()) => {
                 remote.admit();

@@ -135,7 +135,7 @@ impl ReportStatus {
             let identity = session.identity().clone();
             let number = session.number;
             self.state
-                .write_for_agent(move |tx| record_update(tx, &identity, number, update))
+                .write_behind_agents(move |tx| record_update(tx, &identity, number, update))
                 .await?;
         }
         Ok(ReportStatusResponse {

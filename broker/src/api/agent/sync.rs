@@ -159,7 +159,7 @@ impl SyncWork {
             let identity = certificate.identity.clone();
             let member_uid = hello.member_uid.clone();
             self.state
-                .write_for_agent(move |tx| register_returning(tx, &identity, &member_uid))
+                .write_behind_agents(move |tx| register_returning(tx, &identity, &member_uid))
                 .await?;
         }
         check_agent(&self.state.fleet(), &certificate, Expiry::Strict)?;
@@ -179,7 +179,7 @@ impl SyncWork {
         let identity = certificate.identity.clone();
         let number = self
             .state
-            .write_for_agent(move |tx| open_session(tx, &identity, checked_hello, &held))
+            .write_behind_agents(move |tx| open_session(tx, &identity, checked_hello, &held))
             .await?;
         let cluster = &certificate.identity.cluster;
         tracing::debug!(
@@ -203,7 +203,7 @@ impl SyncWork {
         sleep_until(grace_ends.min(heard.instant + HEARTBEAT_TIMEOUT)).await;
         loop {
             let cluster = session.identity().cluster.clone();
-            let closed = self.state.write_for_agent(move |tx| {
+            let closed = self.state.write_behind_agents(move |tx| {
                 close_session(tx, &cluster, number, heard.time);
                 Ok(())
             });

@@ -243,11 +243,20 @@ pub(crate) fn place_without(tx: &mut Tx, cluster: &Key, had: &[(AssignmentKey, A
     }
     for (at, old) in had.iter().filter(|(_, old)| !old.is_leaving()) {
         let key = &at.work_key();
-        let placement = fleet.works.get(key).map(|work| work.placement());
-        if let Some(placement) = placement.filter(|it| chooses_as_a_whole(it))
-            && !move_shares(tx, key, iter::empty(), Some((&cluster.name, old)))
-        {
-            rebalance(tx, key, &BTreeSet::new(), vacancy_after_a_loss(placement));
+        let work = fleet.works.get(key);
+        let Some(work) = work.filter(|it| chooses_as_a_whole(it.placement())) else {
+            continue;
+        };
+        // The replicas of a cluster that had failed over are with the others already.
+        let is_done = !work.failed_over.contains(&cluster.name)
+            && move_shares(tx, key, iter::empty(), Some((&cluster.name, old)));
+        if !is_done {
+            rebalance(
+                tx,
+                key,
+                &BTreeSet::new(),
+                vacancy_after_a_loss(work.placement()),
+            );
         }
     }
 }

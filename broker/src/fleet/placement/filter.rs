@@ -4,9 +4,9 @@
 //!
 //! 1. Add a variant of [`FilterReason`] and a check in [`filter_reason`]. The compiler then asks
 //!    for its wording in `explain`.
-//! 2. If it reads a fact, get that through [`Fleet::agent`], and make
-//!    `session::report::record_update` place the cluster again when the fact changes. Of the
-//!    facts, only claims cause that.
+//! 2. If it reads a fact, keep that in the agent's record (`session::update`), as decisions see no
+//!    other facts. Make `session::report::record_update` place the cluster again when it changes.
+//!    Of the facts, only claims cause that.
 //! 3. List its reason at `Choice.reason` in `work.proto`, and in `docs/placement.md`.
 //! 4. Show its field in the CLI's `view::placement`, and in the dashboard's `format.js`.
 

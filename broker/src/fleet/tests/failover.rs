@@ -6,7 +6,10 @@ use towline_common::model::{names::Name, selector, states::AssignmentState};
 use towline_proto::v1::{DivideReplicas, Placement, WorkSpec};
 
 use super::world::{World, key};
-use crate::fleet::assignment::recipe::{latest_recipe, latest_recipes};
+use crate::fleet::{
+    assignment::recipe::{latest_recipe, latest_recipes},
+    cluster::remove::{Workloads, delete_cluster},
+};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -276,4 +279,21 @@ fn the_only_cluster_left_takes_a_seat_if_it_is_a_spare() {
             .shares[&12],
         6
     );
+}
+
+#[test]
+fn deleting_a_cluster_during_its_failover_gives_out_its_replicas_only_once() {
+    let divided = Placement {
+        divide_replicas: Some(DivideReplicas::default()),
+        ..Placement::default()
+    };
+    let mut world = placed(&["a", "b", "c"], divided);
+    silence(&mut world, "c");
+    world.tick(5 * MINUTE);
+    let deleted = world.commit(|tx| delete_cluster(tx, &key("c"), Workloads::Keep, ""));
+    deleted.unwrap();
+    for cluster in ["a", "b"] {
+        let recipe = latest_recipe(&world.fleet, &key("web"), &key(cluster)).unwrap();
+        assert_eq!(recipe.shares[&12], 6);
+    }
 }

@@ -6,6 +6,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 use towline_common::model::{
     bundle::{Digest, PackedBundle},
     delta::Delta,
+    manifest::ObjectHashes,
 };
 
 use super::shared::{Cell, SharedCells};
@@ -26,6 +27,8 @@ pub(crate) struct Bundles {
     pub(super) whole: SharedCells<Digest, PackedBundle>,
     /// By base and bundle. None where the whole bundle is to be sent.
     pub(super) deltas: SharedCells<(Digest, Digest), Option<Delta>>,
+    /// None for a bundle whose manifests cannot be read.
+    pub(super) object_hashes: SharedCells<Digest, Option<ObjectHashes>>,
     pub(super) request_jobs: Arc<Semaphore>,
     small_agent_jobs: Arc<Semaphore>,
     large_agent_jobs: Arc<Semaphore>,
@@ -67,6 +70,7 @@ impl Bundles {
             store,
             whole: SharedCells::new(),
             deltas: SharedCells::new(),
+            object_hashes: SharedCells::new(),
             request_jobs: lane(),
             small_agent_jobs: lane(),
             large_agent_jobs: lane(),

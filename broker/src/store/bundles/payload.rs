@@ -6,10 +6,17 @@ use bytes::Bytes;
 use towline_common::model::{
     bundle::Digest,
     delta::{Delta, MIN_BYTES_FOR_DELTA},
+    manifest::ObjectHashes,
 };
 
-use super::cache::{Bundles, LARGE_JOB_BYTES, NotLoaded, Reader};
+use super::{
+    cache::{Bundles, LARGE_JOB_BYTES, NotLoaded, Reader},
+    reading::spec_of,
+};
 use crate::store::error::StoreError;
+
+/// A payload of more than this is sent with the hashes of its objects.
+const SHORT_PAYLOAD_BYTES: usize = 32 << 10;
 
 /// Asks for a bundle.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +30,7 @@ pub(crate) struct Payload {
     pub(crate) bytes: Bytes,
     /// Set if `bytes` is a delta.
     pub(crate) base: Option<Digest>,
+    pub(crate) object_hashes: Option<ObjectHashes>,
     /// Keeps it at hand for the other agents.
     _cell: Arc<dyn Any + Send + Sync>,
 }
@@ -30,6 +38,15 @@ pub(crate) struct Payload {
 impl Bundles {
     /// [`Self::payload`], if that takes no reading and no work.
     pub(crate) fn payload_at_hand(&self, wanted: Wanted) -> Option<Payload> {
+        let mut payload = self.bytes_at_hand(wanted)?;
+        if payload.bytes.len() > SHORT_PAYLOAD_BYTES {
+            let cell = self.object_hashes.loaded(&wanted.digest)?;
+            payload.object_hashes.clone_from(cell.get()?);
+        }
+        Some(payload)
+    }
+
+    fn bytes_at_hand(&self, wanted: Wanted) -> Option<Payload> {
         let mut goes_whole = wanted.base.is_none();
         if let Some(base) = wanted.base
             && let Some(cell) = self.deltas.loaded(&(base, wanted.digest))
@@ -54,6 +71,32 @@ impl Bundles {
     }
 
     async fn load_payload(&self, wanted: Wanted) -> Result<Payload, NotLoaded> {
+        let mut payload = self.load_bytes(wanted).await?;
+        if payload.bytes.len() > SHORT_PAYLOAD_BYTES {
+            payload.object_hashes = self.hash_objects(wanted.digest).await?;
+        }
+        Ok(payload)
+    }
+
+    async fn hash_objects(&self, digest: Digest) -> Result<Option<ObjectHashes>, NotLoaded> {
+        let cell = self.object_hashes.cell(digest);
+        let make = async || {
+            let (bundle, _at_hand) = self.load(digest, Reader::Agent).await?;
+            let opened_bytes = bundle.opened_bytes();
+            // The agent reports what is wrong with a bundle.
+            let hash = move || {
+                let spec = spec_of(&bundle).ok();
+                Ok(spec.and_then(|spec| ObjectHashes::of(&spec.manifests).ok()))
+            };
+            let hashes = self.in_lane(Reader::Agent, opened_bytes, hash).await?;
+            let bytes = hashes.as_ref().map_or(0, |hashes| hashes.0.len());
+            self.object_hashes.keep_recent(cell.clone(), bytes);
+            Ok::<_, NotLoaded>(hashes)
+        };
+        cell.get_or_try_init(make).await.cloned()
+    }
+
+    async fn load_bytes(&self, wanted: Wanted) -> Result<Payload, NotLoaded> {
         let (bundle, whole_cell) = self.load(wanted.digest, Reader::Agent).await?;
         let is_large = bundle.bytes.len() >= MIN_BYTES_FOR_DELTA;
         let Some(base) = wanted.base.filter(|_| is_large) else {
@@ -70,7 +113,7 @@ impl Bundles {
                 self.large_comparisons.acquire().await
             }
         };
-        match self.payload_at_hand(wanted) {
+        match self.bytes_at_hand(wanted) {
             Some(payload) => Ok(payload),
             None => self.compare(wanted.digest, base).await,
         }
@@ -104,6 +147,7 @@ fn whole_payload(bytes: Bytes, cell: Arc<dyn Any + Send + Sync>) -> Payload {
     Payload {
         bytes,
         base: None,
+        object_hashes: None,
         _cell: cell,
     }
 }

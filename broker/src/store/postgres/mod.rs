@@ -160,14 +160,24 @@ impl Database for Postgres {
         sequence: u64,
         lock_mode: LockMode,
     ) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
+        // A connection that finds a gap may be to a server that has been replaced, and would find
+        // the same after every new reading of the store.
         if lock_mode == LockMode::Lock {
             let (lock, missed) = self.take_lock(sequence)?;
+            if missed.is_none() {
+                self.writer.discard(&lock.connection);
+            }
             *self.lock.lock() = Some(lock);
             return Ok(missed);
         }
         self.request(&self.follower, async |connection| {
             let select = connection.prepared(reads::COMMITS_SINCE).await?;
-            reads::commits_since(connection, &select, sequence, REQUEST_TIMEOUT).await
+            let missed =
+                reads::commits_since(connection, &select, sequence, REQUEST_TIMEOUT).await?;
+            if missed.is_none() {
+                self.follower.discard(connection);
+            }
+            Ok(missed)
         })
     }
 

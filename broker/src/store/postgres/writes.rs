@@ -29,8 +29,8 @@ const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
 /// How long the client waits for the write lock, or for a commit. It is longer than the server's
 /// `lock_timeout`, so that the server's own error comes first.
 const WRITE_REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
-/// The log keeps this many bytes. A commit counts for at least [`MIN_LOGGED_BYTES`], which bounds
-/// their number too.
+/// The log keeps at least this many bytes, however old. A commit counts for at least
+/// [`MIN_LOGGED_BYTES`], which bounds their number too.
 const KEPT_LOG_BYTES: i64 = 32 << 20;
 /// It also keeps the commits of this long, for a broker that is loading the store or has stalled.
 const KEPT_LOG_TIME: Duration = Duration::from_mins(5);

@@ -7,6 +7,7 @@
 pub mod change;
 mod diff;
 mod exported;
+mod hashes;
 pub mod hook;
 mod limits;
 mod list;
@@ -24,6 +25,7 @@ mod warnings;
 mod write;
 
 pub use diff::Differ;
+pub use hashes::ObjectHashes;
 pub use limits::{
     LimitError, MAX_OBJECT_BYTES, MAX_OBJECT_DEPTH, MAX_TEXT_BYTES, MAX_WARNINGS, MAX_WORK_BYTES,
     MAX_WORK_OBJECTS,

@@ -44,18 +44,3 @@ pub(crate) fn is_workload(id: &ObjectId) -> bool {
 pub(crate) fn runs_to_completion(id: &ObjectId) -> bool {
     id.is("batch", "Job") || id.is("", "Pod")
 }
-
-/// Whether deleting it may lose what its manifest cannot bring back: data, an address, or the fact
-/// that it has run.
-pub(crate) fn holds_state(id: &ObjectId) -> bool {
-    let is_stateful = matches!(
-        &*id.kind,
-        "Namespace"
-            | "PersistentVolume"
-            | "PersistentVolumeClaim"
-            | "Secret"
-            | "Service"
-            | "StatefulSet"
-    );
-    is_stateful || runs_to_completion(id) || !is_built_in(&id.group)
-}
