@@ -89,7 +89,8 @@ impl BrokerClient<'_> {
         let dialer =
             Dialer::new(Trust::Pinned(token.ca_fingerprint), None).map_err(LinkError::PinnedCa)?;
         let dialer = dialer.with_local_address(self.local_address);
-        let (_, channel) = self.dial(&dialer, Some(token.broker.clone())).await?;
+        let addresses = self.addresses(Some(token.broker.clone()));
+        let (_, channel) = dialer.dial_any(&addresses).await?;
         let key = self.request_key(token).await?;
         let cluster_name = self.options.cluster_name.as_deref().unwrap_or_default();
         let request = RegisterRequest {
@@ -219,7 +220,7 @@ impl BrokerClient<'_> {
                 .map_err(LinkError::UnusableIdentity)?
                 .for_fallback_ca();
             let from_token = old.membership.broker.parse().ok();
-            let (_, channel) = self.dial(&dialer, from_token).await?;
+            let (_, channel) = dialer.dial_any(&self.addresses(from_token)).await?;
             self.renew(old, channel).await
         };
         renew.await.map_err(|second| match second {

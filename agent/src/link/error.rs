@@ -86,6 +86,11 @@ impl LinkError {
         matches!(self, Self::Broker(status) if Refusal::of(status) == Some(refusal))
     }
 
+    /// The broker was reached, but is full, is stopping, or has lost its store. Another may serve.
+    pub(super) fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Broker(status) if status.code() == Code::Unavailable)
+    }
+
     /// Some address answered with a certificate that the agent does not trust.
     pub(super) fn met_untrusted(&self) -> bool {
         matches!(self, Self::Dial(error) if error.met_untrusted())

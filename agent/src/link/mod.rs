@@ -92,6 +92,8 @@ impl BrokerClient<'_> {
     /// Keeps a session open. Returns when a new token has given the agent another identity.
     pub(crate) async fn serve(&mut self, mut credential: Credential, handler: &dyn SessionHandler) {
         let mut failures = 0;
+        // How many brokers in a row have answered, but could not serve.
+        let mut passed_over = 0;
         // A renewal brings the fallback certificate that an older identity lacks.
         let mut timing = match credential.fallback {
             Some(_) => RenewalTiming::WhenDue,
@@ -100,7 +102,10 @@ impl BrokerClient<'_> {
         loop {
             self.metrics.use_certificate(&credential.certificate);
             let started = Instant::now();
-            let error = match self.connect(&credential, handler, timing).await {
+            let error = match self
+                .connect(&credential, handler, timing, passed_over)
+                .await
+            {
                 Ok(renewed) => {
                     tracing::info!("renewed the certificate");
                     timing = RenewalTiming::WhenDue;
@@ -110,11 +115,13 @@ impl BrokerClient<'_> {
                 }
                 Err(error) => error,
             };
-            failures = if started.elapsed() > STABLE_SESSION_AGE {
-                1
+            if started.elapsed() > STABLE_SESSION_AGE {
+                failures = 1;
+                passed_over = 0;
             } else {
-                failures + 1
-            };
+                failures += 1;
+                passed_over += usize::from(error.is_unavailable());
+            }
             let error = match self.renew_by_fallback(&credential, error).await {
                 Ok(renewed) => {
                     tracing::warn!(
@@ -152,13 +159,17 @@ impl BrokerClient<'_> {
         credential: &Credential,
         handler: &dyn SessionHandler,
         timing: RenewalTiming,
+        passed_over: usize,
     ) -> Result<Credential, LinkError> {
         let trust = Trust::newest(&credential.ca_bundle).map_err(LinkError::UnusableIdentity)?;
         let dialer = Dialer::new(trust, Some((&credential.certificate, &credential.key)))
             .map_err(LinkError::UnusableIdentity)?
             .with_local_address(self.local_address);
         let from_token = credential.membership.broker.parse().ok();
-        let (address, channel) = self.dial(&dialer, from_token).await?;
+        let mut addresses = self.addresses(from_token);
+        let first = passed_over.checked_rem(addresses.len()).unwrap_or(0);
+        addresses.rotate_left(first);
+        let (address, channel) = dialer.dial_any(&addresses).await?;
         let connection = Connection {
             channel: channel.clone(),
             dialer: Arc::new(dialer),
@@ -210,17 +221,12 @@ impl BrokerClient<'_> {
     }
 
     /// `--broker` outranks the address in the token.
-    async fn dial(
-        &self,
-        dialer: &Dialer,
-        from_token: Option<Address>,
-    ) -> Result<(Address, Channel), LinkError> {
-        let addresses = if self.options.broker.is_empty() {
-            from_token.as_slice()
+    fn addresses(&self, from_token: Option<Address>) -> Vec<Address> {
+        if self.options.broker.is_empty() {
+            from_token.into_iter().collect()
         } else {
-            &self.options.broker
-        };
-        Ok(dialer.dial_any(addresses).await?)
+            self.options.broker.clone()
+        }
     }
 
     /// Says why once, and then retries quietly.

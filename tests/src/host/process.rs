@@ -31,6 +31,7 @@ pub struct Options {
     env: Vec<(String, String)>,
     omitted: Vec<String>,
     program: Option<PathBuf>,
+    max_open_files: Option<usize>,
 }
 
 impl Options {
@@ -58,6 +59,12 @@ impl Options {
     /// Runs this in place of the rig's own program, such as an earlier release of it.
     pub fn program(mut self, program: PathBuf) -> Self {
         self.program = Some(program);
+        self
+    }
+
+    /// Its soft and its hard limit.
+    pub fn max_open_files(mut self, limit: usize) -> Self {
+        self.max_open_files = Some(limit);
         self
     }
 
@@ -141,7 +148,12 @@ impl Process {
             .iter()
             .filter(|(flag, _)| !options.overrides(flag));
         let program = options.program.as_ref().unwrap_or(&self.program);
-        let child = sandbox::command(program)
+        let mut command = sandbox::command(program);
+        if let Some(limit) = options.max_open_files {
+            command = sandbox::command("prlimit");
+            command.arg(format!("--nofile={limit}")).arg(program);
+        }
+        let child = command
             .args(defaults.map(|(flag, value)| format!("{flag}={value}")))
             .args(&options.args)
             .envs(options.env)

@@ -59,21 +59,25 @@ impl Outline {
             let Some(digest) = self.objects else {
                 return Ok(Some(self.view));
             };
-            match bundles.get(digest).await {
+            let is_damaged = match bundles.get(digest).await {
                 Ok(packed) => {
                     let encoded = packed.encoding().map_err(internal)?;
                     let list = v1::AssignmentStatus::decode(&encoded[..]).map_err(internal)?;
                     self.set_objects(list.objects);
                     return Ok(Some(self.view));
                 }
-                Err(ReadError::Gone | ReadError::Store(StoreError::Corrupt(_))) => {}
+                Err(ReadError::Gone) => false,
+                Err(ReadError::Store(StoreError::Corrupt(_))) => true,
                 Err(error) => return Err(error.into()),
-            }
+            };
             state.catch_up_with_store().await?;
             let Some(later) = Self::of(&state.fleet(), &self.at, false) else {
                 return Ok(None);
             };
             self = later;
+            if self.objects == Some(digest) && is_damaged {
+                break;
+            }
         }
         // One damaged list must not hide the state of this assignment, or of the others in its page.
         tracing::warn!(

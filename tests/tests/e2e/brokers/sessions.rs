@@ -1,6 +1,8 @@
 //! Brokers that start, stop, freeze and take each other's agents.
 
+use tokio::task::JoinSet;
 use tonic::Code;
+use towline_agent::simulated::Simulated;
 use towline_tests::{FakeAgent, Proxy, next, refused};
 
 use super::*;
@@ -153,5 +155,27 @@ async fn a_stopping_broker_lets_its_agents_go_one_by_one() -> Result<()> {
     }
     assert!(were_served_meanwhile[0], "all were let go at once");
     assert!(first.exited().await?.success());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agent_whose_first_broker_is_full_goes_to_the_next() -> Result<()> {
+    const ROOM: usize = 64;
+    let postgres = Postgres::start().await?;
+    let [roomy] = postgres.brokers().await?;
+    let small = postgres.prepare_broker(Options::new().max_open_files(2 * ROOM))?;
+    small.restart().await?;
+
+    let client = roomy.client()?;
+    let mut members = JoinSet::new();
+    for serial in 0..=ROOM {
+        let name = format!("shop-{serial}");
+        let token = client.join_token(v1::JoinGrant::default()).await?;
+        let member = Simulated::joining(&name, &token, &[small.address(), roomy.address()])?;
+        members.spawn(member.run());
+        client.wait_for_cluster(&name, "Ready").await?;
+    }
+    let metrics = roomy.telemetry.metrics().await?;
+    assert_eq!(metrics.sum("towline_sessions_opened_total", &[]), Some(1.0));
     Ok(())
 }
