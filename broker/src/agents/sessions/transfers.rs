@@ -50,7 +50,8 @@ struct Sent {
 pub(super) struct HeldBundle {
     pub(super) work: Key,
     pub(super) digest: Digest,
-    /// The broker knows it as content for this cluster. A delta would tell of any other.
+    /// The broker knows it as content for this cluster. No other may be the base of a delta, which
+    /// would reveal what the two bundles have in common.
     pub(super) is_known: bool,
 }
 

@@ -51,6 +51,8 @@ pub(in crate::fleet) enum Pace {
     InTurn,
 }
 
+/// What a process of agents sends back for an order. An error is text, as it crosses to another
+/// process that only prints it.
 pub(super) type Answer = Result<(), String>;
 
 pub(super) struct Line(BufReader<UnixStream>);
