@@ -81,7 +81,7 @@ pub(crate) async fn serve(
 
     let stop_tasks = CancellationToken::new();
     let tasks = spawn_tasks(parts.clone(), options, monitor.clone(), &stop_tasks);
-    let stop_tasks = stop_tasks.drop_guard();
+    let stop_tasks_on_drop = stop_tasks.drop_guard();
     let own_cluster = async {
         if options.own_cluster.self_manage {
             let own_cluster = options.own_cluster.clone();
@@ -99,7 +99,7 @@ pub(crate) async fn serve(
         never = publisher::run(&parts.state, admin_files, &monitor, &health) => match never {},
         never = parts.state.facts().keep_writing(&parts.metrics) => match never {},
     };
-    drop(stop_tasks);
+    drop(stop_tasks_on_drop);
     // Their timers are this runtime's, and would panic if it ended first. Any panic aborts.
     drop(tasks.await);
     outcome?;

@@ -6,8 +6,7 @@
 //! 4. `place` makes the assignments match.
 //!
 //! `edits` does only as much of that as a change of clusters needs, with `redivide` for step 3.
-//! `failover` replaces clusters
-//! that stay silent, and `explain` tells users why a cluster was not
+//! `failover` replaces clusters that stay silent, and `explain` tells users why a cluster was not
 //! chosen.
 
 pub(crate) mod assign;
