@@ -239,9 +239,11 @@ impl Writer {
         observers: &Observers<'_>,
     ) -> Result<StoreFailure, StoreError> {
         match error {
+            StoreError::Moved if self.published.store.is_shared() => {
+                Ok(observers.report_failure(DatabaseError::LockLost.into()))
+            }
             // Memory no longer mirrors the store, and only a new start reads it again.
-            StoreError::Moved if !self.published.store.is_shared() => Err(error),
-            StoreError::Newer { .. } => Err(error),
+            StoreError::Moved | StoreError::Newer { .. } => Err(error),
             _ => Ok(observers.report_failure(error)),
         }
     }

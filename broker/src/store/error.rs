@@ -47,6 +47,10 @@ pub(crate) enum DatabaseError {
     Timeout(Duration),
     #[error("PostgreSQL did not answer")]
     CommitUnanswered,
+    #[error("another session of PostgreSQL keeps its lock on the store")]
+    Locked,
+    #[error("this broker lost the lock before it could commit, and another has written since")]
+    LockLost,
     /// Each entry names a server, and what went wrong with it.
     #[error("cannot connect to PostgreSQL at {}", .0.join("; "))]
     Unreachable(Vec<String>),
@@ -168,6 +172,7 @@ impl From<tokio_postgres::Error> for StoreError {
             Some(
                 &SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED | &SqlState::UNDEFINED_TABLE,
             ) => Corruption::Postgres(PostgresError(error)).into(),
+            Some(&SqlState::LOCK_NOT_AVAILABLE) => DatabaseError::Locked.into(),
             _ => DatabaseError::Postgres(PostgresError(error)).into(),
         }
     }

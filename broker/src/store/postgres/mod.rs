@@ -10,14 +10,17 @@ mod target;
 mod tls;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use connection::{Connection, Listener, REQUEST_TIMEOUT, SharedConnection, with_timeout};
 use parameters::ConnectionStringError;
 use parking_lot::Mutex;
 use target::Target;
 use towline_common::model::{bundle::Digest, crypto::random};
-use writes::WriteLock;
+use writes::{HOLD_TIMEOUT, WriteLock};
 
 use super::{
     database::{
@@ -98,9 +101,16 @@ impl Postgres {
         sequence: u64,
     ) -> Result<(WriteLock, Option<Vec<LoggedCommit>>), StoreError> {
         self.release();
-        self.request(&self.writer, async |connection| {
-            WriteLock::take(connection, sequence).await
-        })
+        let started = Instant::now();
+        loop {
+            let taken = self.request(&self.writer, async |connection| {
+                WriteLock::take(connection, sequence).await
+            });
+            let is_held = matches!(taken, Err(StoreError::Database(DatabaseError::Locked)));
+            if !is_held || started.elapsed() > HOLD_TIMEOUT {
+                return taken;
+            }
+        }
     }
 
     /// Runs `write` under the lock. One that has lapsed is taken again, which is safe because a

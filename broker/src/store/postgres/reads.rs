@@ -73,13 +73,18 @@ pub(super) async fn commits_since(
     timeout: Duration,
 ) -> Result<Option<Vec<LoggedCommit>>, StoreError> {
     let query = connection.client.query_raw(select, [signed(sequence)]);
-    let mut rows = pin!(with_timeout(timeout, query).await?);
+    let mut answer = pin!(with_timeout(timeout, query).await?);
+    // All are read before any is decoded, as a lock holder's pings are answered only after them.
+    let mut rows = Vec::new();
+    while let Some(row) = with_timeout(timeout, answer.try_next()).await? {
+        rows.push(row);
+    }
     let mut latest = None;
     let mut commits = Vec::new();
     // The log is of use only if it is an unbroken chain from `sequence` to the head.
     let mut reached = sequence;
     let mut is_unbroken = true;
-    while let Some(row) = with_timeout(timeout, rows.try_next()).await? {
+    for row in rows {
         latest = Some(head(&row)?);
         if let Some(content) = row.try_get::<_, Option<&[u8]>>(3)? {
             let commit = read_commit(content).ok_or(Corruption::CommitLog)?;

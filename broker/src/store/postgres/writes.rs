@@ -24,10 +24,13 @@ use crate::{
 const IDLE_HOLDER_TIMEOUT: Duration = Duration::from_secs(3);
 const KEEPALIVE_INTERVAL: Duration =
     Duration::from_millis(IDLE_HOLDER_TIMEOUT.as_millis() as u64 / 4);
-/// A holder that is alive is given this long to decide.
-const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
-/// How long the client waits for the write lock, or for a commit. It is longer than the server's
-/// `lock_timeout`, so that the server's own error comes first.
+/// A holder that is alive is given this long to decide, and the others wait as long for it.
+pub(super) const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
+/// After this the server ends a wait for the lock, which shows that it still answers. A waiter that
+/// is not the first waits twice: for its turn, and for the holder.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the client waits for one try at the lock, or for a commit. The server's own error comes
+/// first.
 const WRITE_REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 /// The log keeps at least this many bytes, however old. A commit counts for at least
 /// [`MIN_LOGGED_BYTES`], which bounds their number too.
@@ -91,9 +94,13 @@ impl WriteLock {
         let select = connection.prepared(reads::COMMITS_SINCE).await?;
         // `tcp_user_timeout` covers a holder that freezes while the server is sending to it.
         let begin = format!(
-            "BEGIN; {}; SET LOCAL tcp_user_timeout = '8s'; SELECT FROM towline_head FOR UPDATE",
-            set_idle_timeout(IDLE_HOLDER_TIMEOUT)
+            "BEGIN; {}; SET LOCAL tcp_user_timeout = '8s'; SET LOCAL lock_timeout = {};
+            SELECT FROM towline_head FOR UPDATE",
+            set_idle_timeout(IDLE_HOLDER_TIMEOUT),
+            LOCK_TIMEOUT.as_millis()
         );
+        // From now on, as decoding a large commit that was missed takes seconds.
+        let keepalive = AbortOnDropHandle::new(tokio::spawn(keep_alive(connection.clone())));
         let (locked, missed) = join(
             with_timeout(
                 WRITE_REQUEST_TIMEOUT,
@@ -104,12 +111,11 @@ impl WriteLock {
         .await;
         locked?;
         let missed = missed?;
-        let keepalive = tokio::spawn(keep_alive(connection.clone()));
         let lock = Self {
             connection: connection.clone(),
             write,
             trim,
-            keepalive: AbortOnDropHandle::new(keepalive),
+            keepalive,
         };
         Ok((lock, missed))
     }

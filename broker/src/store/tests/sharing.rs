@@ -135,6 +135,25 @@ async fn a_slow_holder_keeps_the_lock_and_a_silent_one_loses_it() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn writers_wait_for_a_slow_holder_longer_than_for_a_silent_server() {
+    let backend = Backend::postgres().await;
+    let holder = backend.open().database;
+    holder.commits_since(0, LockMode::Lock).unwrap();
+    thread::scope(|threads| {
+        for _ in 0..2 {
+            threads.spawn(|| {
+                let waiter = backend.open().database;
+                let missed = waiter.commits_since(0, LockMode::Lock).unwrap();
+                assert_eq!(missed.unwrap().len(), 1);
+                waiter.release();
+            });
+        }
+        thread::sleep(Duration::from_secs(14));
+        holder.commit(&step(0)).unwrap();
+    });
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_commit_whose_answer_is_lost_is_uncertain_and_a_dead_link_is_replaced() {
     let (_server, relay, database) = relayed().await;
     database.sequence().unwrap();
