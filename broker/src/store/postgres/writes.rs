@@ -2,7 +2,10 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::future::{join, join3};
+use futures::{
+    TryFutureExt,
+    future::{join, join3},
+};
 use tokio_postgres::{Statement, error::SqlState, types::ToSql};
 use tokio_util::task::AbortOnDropHandle;
 use towline_common::model::{bundle::compress, clock::Time};
@@ -26,8 +29,8 @@ const KEEPALIVE_INTERVAL: Duration =
     Duration::from_millis(IDLE_HOLDER_TIMEOUT.as_millis() as u64 / 4);
 /// A holder that is alive is given this long to decide, and the others wait as long for it.
 pub(super) const HOLD_TIMEOUT: Duration = Duration::from_mins(1);
-/// After this the server ends a wait for the lock, which shows that it still answers. A waiter that
-/// is not the first waits twice: for its turn, and for the holder.
+/// After this the server ends a try at the lock, which shows that it still answers. It is a
+/// `statement_timeout`, as `lock_timeout` starts anew each time the lock changes hands.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the client waits for one try at the lock, or for a commit. The server's own error comes
 /// first.
@@ -94,18 +97,16 @@ impl WriteLock {
         let select = connection.prepared(reads::COMMITS_SINCE).await?;
         // `tcp_user_timeout` covers a holder that freezes while the server is sending to it.
         let begin = format!(
-            "BEGIN; {}; SET LOCAL tcp_user_timeout = '8s'; SET LOCAL lock_timeout = {};
-            SELECT FROM towline_head FOR UPDATE",
+            "BEGIN; {}; SET LOCAL tcp_user_timeout = '8s'; SET LOCAL statement_timeout = {};
+            SELECT FROM towline_head FOR UPDATE; SET LOCAL statement_timeout = 0",
             set_idle_timeout(IDLE_HOLDER_TIMEOUT),
             LOCK_TIMEOUT.as_millis()
         );
         // From now on, as decoding a large commit that was missed takes seconds.
         let keepalive = AbortOnDropHandle::new(tokio::spawn(keep_alive(connection.clone())));
+        let locking = connection.client.batch_execute(&begin).map_err(lock_error);
         let (locked, missed) = join(
-            with_timeout(
-                WRITE_REQUEST_TIMEOUT,
-                connection.client.batch_execute(&begin),
-            ),
+            with_timeout(WRITE_REQUEST_TIMEOUT, locking),
             reads::commits_since(connection, &select, sequence, WRITE_REQUEST_TIMEOUT),
         )
         .await;
@@ -261,6 +262,13 @@ impl WriteLock {
             .client
             .execute(&self.write, &parameters)
             .await
+    }
+}
+
+fn lock_error(error: tokio_postgres::Error) -> StoreError {
+    match error.code() {
+        Some(&SqlState::QUERY_CANCELED) => DatabaseError::Locked.into(),
+        _ => error.into(),
     }
 }
 

@@ -154,6 +154,22 @@ async fn writers_wait_for_a_slow_holder_longer_than_for_a_silent_server() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_writer_waits_while_the_lock_changes_hands() {
+    let backend = Backend::postgres().await;
+    let databases = [(); 5].map(|()| backend.open().database);
+    thread::scope(|threads| {
+        for database in &databases {
+            threads.spawn(|| {
+                let missed = database.commits_since(0, LockMode::Lock).unwrap().unwrap();
+                thread::sleep(Duration::from_millis(3500));
+                database.commit(&step(missed.len() as u64)).unwrap();
+            });
+        }
+    });
+    assert_eq!(databases[0].sequence().unwrap(), 5);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_commit_whose_answer_is_lost_is_uncertain_and_a_dead_link_is_replaced() {
     let (_server, relay, database) = relayed().await;
     database.sequence().unwrap();
