@@ -35,7 +35,7 @@ const TARGETS: &[(&str, AtMost)] = &[
     ("10000 agents: broker CPU at rest", Value(10.0)),
     ("* agents: commits to the store at rest", Value(0.0)),
     ("10000 agents: one Work to all*", Ratio(1.6)),
-    ("10000 agents: broker killed*the same reports)", Ratio(1.4)),
+    ("10000 agents: broker killed*no Works)", Ratio(1.4)),
     ("*, p99 (baseline: p50 at rest)", Ratio(10.0)),
     (
         "100000 clusters, 50000 connected: memory of the largest broker*",
