@@ -43,7 +43,8 @@ test-upgrade:
 # The tests with real containers. They need Linux, and root or subordinate ids, which the first line checks.
 test-node:
 	scripts/isolate true
-	scripts/components etcd kube-apiserver kube-controller-manager kubectl helm kustomize tinyproxy postgres prometheus node
+	scripts/components etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm kustomize tinyproxy postgres \
+		prometheus node
 	$(STATIC) $(CARGO) build --workspace --bins --test node --locked
 	$(STATIC) scripts/isolate $(CARGO) test --workspace --test node --frozen -- \
 		--test-threads $(NODE_TEST_THREADS) $(ARGS)

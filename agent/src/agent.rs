@@ -271,6 +271,7 @@ impl Agent<'_> {
         })
         .await;
         let context = Context {
+            census: self.collector.census.clone(),
             secrets: secrets.clone(),
             membership: membership.clone(),
             load: self.options.load,

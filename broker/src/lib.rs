@@ -37,6 +37,7 @@ mod notifications;
 mod options;
 mod pki;
 mod render;
+mod scheduler;
 mod self_manage;
 mod server;
 mod side_runtime;

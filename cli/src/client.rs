@@ -184,6 +184,22 @@ impl Client {
         Ok(response.work.unwrap_or_default())
     }
 
+    /// `cluster` may be empty.
+    pub(crate) async fn shares(&self, work: &str, cluster: &str) -> Result<Vec<v1::ClusterShare>> {
+        let request = v1::ExplainPlacementRequest {
+            workspace: self.workspace(),
+            work: work.into(),
+            cluster: cluster.into(),
+            page_size: 1,
+            with_shares: true,
+            ..Default::default()
+        };
+        Ok(self
+            .call(async |api| api.works().explain_placement(request).await)
+            .await?
+            .shares)
+    }
+
     pub(crate) async fn cluster(&self, name: &str) -> Result<v1::Cluster> {
         let request = v1::GetClusterRequest {
             workspace: self.workspace(),

@@ -50,6 +50,7 @@ use self::{
     watches::Watches,
 };
 use crate::{
+    facts::Census,
     identity::Membership,
     member::{ApiError, Discovery, secrets::Secrets},
     options::LoadOptions,
@@ -59,6 +60,7 @@ use crate::{
 
 /// What the rest of the agent gives the executor.
 pub(crate) struct Context {
+    pub(crate) census: Arc<Census>,
     pub(crate) secrets: Secrets,
     pub(crate) membership: Membership,
     pub(crate) load: LoadOptions,

@@ -15,13 +15,24 @@ use crate::member::{ApiError, Listener};
 
 /// What is kept of each object of a kind.
 pub(super) trait Counted: Eq + Hash + Send + Sync + Sized + 'static {
-    /// The object's UID, and what of it counts.
-    fn read(object: &str) -> Option<(String, Self)>;
+    /// What it shares with no other object.
+    type Own: Send + Sync + 'static;
+
+    fn read(object: &str) -> Option<Reading<Self>>;
+}
+
+/// What counts of one object.
+pub(super) struct Reading<T: Counted> {
+    pub(super) uid: String,
+    pub(super) record: T,
+    pub(super) own: T::Own,
 }
 
 /// The start of the hash of an object's UID, which is a third of the UID's size.
 type UidHash = [u8; 12];
-type Objects<T> = HashMap<UidHash, Arc<T>>;
+type Objects<T> = HashMap<UidHash, Entry<T>>;
+
+type Entry<T> = (Arc<T>, <T as Counted>::Own);
 
 /// A record, and the number of objects that it stands for.
 pub(super) struct Count<T> {
@@ -31,7 +42,7 @@ pub(super) struct Count<T> {
 
 /// Why there is no count.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum NotCounted {
+pub(crate) enum NotCounted {
     #[error("they are still being listed")]
     Starting,
     #[error(transparent)]
@@ -39,12 +50,12 @@ pub(super) enum NotCounted {
 }
 
 /// The current count of one kind. Its [`Self::listener`] keeps it up to date.
-pub(super) struct ResourceCounter<T> {
+pub(super) struct ResourceCounter<T: Counted> {
     counted: Arc<Mutex<State<T>>>,
     changed: Arc<Notify>,
 }
 
-enum State<T> {
+enum State<T: Counted> {
     Starting,
     Counted(Objects<T>),
     Failed(ApiError),
@@ -73,26 +84,34 @@ impl<T: Counted> ResourceCounter<T> {
         matches!(*self.counted.lock(), State::Starting)
     }
 
+    /// Changes wait meanwhile.
+    pub(super) fn visit(&self, mut visit: impl FnMut(&Arc<T>, &T::Own)) -> Result<(), NotCounted> {
+        match &*self.counted.lock() {
+            State::Starting => Err(NotCounted::Starting),
+            State::Failed(error) => Err(NotCounted::Failed(error.clone())),
+            State::Counted(objects) => {
+                objects
+                    .values()
+                    .for_each(|(record, own)| visit(record, own));
+                Ok(())
+            }
+        }
+    }
+
     pub(super) fn counts(&self) -> Result<Vec<Count<T>>, NotCounted> {
-        let state = self.counted.lock();
-        let objects = match &*state {
-            State::Starting => return Err(NotCounted::Starting),
-            State::Failed(error) => return Err(NotCounted::Failed(error.clone())),
-            State::Counted(objects) => objects,
-        };
         let mut counts = HashMap::new();
-        for record in objects.values() {
+        self.visit(|record, _| {
             let count = counts.entry(Arc::as_ptr(record)).or_insert_with(|| Count {
                 record: record.clone(),
                 objects: 0,
             });
             count.objects += 1;
-        }
+        })?;
         Ok(counts.into_values().collect())
     }
 }
 
-struct CountingListener<T> {
+struct CountingListener<T: Counted> {
     counter: ResourceCounter<T>,
     /// The list under way, which replaces the count only when it is whole.
     listing: Objects<T>,
@@ -101,10 +120,10 @@ struct CountingListener<T> {
 }
 
 impl<T: Counted> CountingListener<T> {
-    fn read(&mut self, object: &str) -> Option<(UidHash, Arc<T>)> {
-        let (uid, record) = T::read(object)?;
+    fn read(&mut self, object: &str) -> Option<(UidHash, Entry<T>)> {
+        let Reading { uid, record, own } = T::read(object)?;
         let hash = *sha256(uid.as_bytes()).first_chunk()?;
-        Some((hash, self.intern(record)))
+        Some((hash, (self.intern(record), own)))
     }
 
     fn intern(&mut self, record: T) -> Arc<T> {
@@ -127,8 +146,8 @@ impl<T: Counted> Listener for CountingListener<T> {
     }
 
     fn listed(&mut self, object: &str) {
-        if let Some((uid, record)) = self.read(object) {
-            self.listing.insert(uid, record);
+        if let Some((uid, entry)) = self.read(object) {
+            self.listing.insert(uid, entry);
         }
     }
 
@@ -138,11 +157,11 @@ impl<T: Counted> Listener for CountingListener<T> {
     }
 
     fn changed(&mut self, object: &str) {
-        if let Some((uid, record)) = self.read(object)
+        if let Some((uid, (record, own))) = self.read(object)
             && let State::Counted(objects) = &mut *self.counter.counted.lock()
         {
-            let before = objects.insert(uid, record.clone());
-            if before != Some(record) {
+            let before = objects.insert(uid, (record.clone(), own));
+            if before.is_none_or(|(before, _)| before != record) {
                 self.counter.changed.notify_one();
             }
         }

@@ -3,25 +3,26 @@
 
 mod amounts;
 mod apis;
+mod census;
+mod constraints;
 mod counter;
 mod endpoint;
 mod error;
+mod fit;
 mod nodes;
 mod pods;
 mod probe;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use census::Census;
 use counter::{Count, Counted, ResourceCounter};
 pub(crate) use error::FactsError;
+pub(crate) use fit::{FitError, estimate_fit};
 use k8s_openapi::apimachinery::pkg::version::Info;
-use nodes::Node;
-use pods::Pod;
+
 use prost::Message;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use towline_common::{
     kubernetes::install::Controller,
     model::names::{Labels, check_labels},
@@ -51,6 +52,7 @@ pub(crate) struct FactsCollector {
     /// From the flags. They outrank those that come from the nodes.
     claims: Labels,
     endpoint: Option<ApiEndpoint>,
+    pub(crate) census: Arc<Census>,
 }
 
 impl FactsCollector {
@@ -64,6 +66,7 @@ impl FactsCollector {
             resync: options.load.resync,
             member,
             claims,
+            census: Arc::default(),
         })
     }
 
@@ -71,9 +74,7 @@ impl FactsCollector {
         if !self.is_enabled {
             return reports.set_facts(ClusterFacts::default());
         }
-        let changed = Arc::new(Notify::new());
-        let nodes = ResourceCounter::<Node>::new(changed.clone());
-        let pods = ResourceCounter::<Pod>::new(changed.clone());
+        let Census { nodes, pods, .. } = &*self.census;
         let list_watch = |query: &str| ListWatch {
             member: self.member.clone(),
             query: query.into(),
@@ -83,17 +84,16 @@ impl FactsCollector {
             never = list_watch("/api/v1/nodes?").run(nodes.listener()) => match never {},
             never = list_watch(UNFINISHED_PODS).run(pods.listener()) => match never {},
             () = probe::run(&self.member, &self.options, &health, &monitor) => {}
-            () = self.keep_reporting(&reports, &nodes, &pods, &changed) => {}
+            () = self.keep_reporting(&reports) => {}
         }
     }
 
-    async fn keep_reporting(
-        &self,
-        reports: &Reports,
-        nodes: &ResourceCounter<Node>,
-        pods: &ResourceCounter<Pod>,
-        changed: &Notify,
-    ) {
+    async fn keep_reporting(&self, reports: &Reports) {
+        let Census {
+            nodes,
+            pods,
+            changed,
+        } = &*self.census;
         let interval = self.options.facts_interval;
         let mut facts = ClusterFacts {
             endpoint: self.endpoint.clone(),

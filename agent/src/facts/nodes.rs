@@ -1,6 +1,9 @@
 //! Counts nodes, and adds up what they offer and what pods ask for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 use towline_common::model::names::check_label_value;
@@ -8,7 +11,8 @@ use towline_proto::v1::{ClusterFacts, ClusterResources, Nodes};
 
 use super::{
     amounts::{Amounts, QuantityMap},
-    counter::{Count, Counted},
+    constraints::{HOSTNAME, Taint},
+    counter::{Count, Counted, Reading},
     pods::Pod,
 };
 
@@ -22,6 +26,7 @@ struct NodeObject {
 #[derive(Deserialize)]
 struct Metadata {
     uid: String,
+    name: String,
     #[serde(default)]
     labels: BTreeMap<String, String>,
 }
@@ -30,6 +35,10 @@ struct Metadata {
 struct NodeSpec {
     #[serde(rename = "providerID", default)]
     provider_id: String,
+    #[serde(default)]
+    unschedulable: bool,
+    #[serde(default)]
+    taints: Vec<Taint>,
 }
 
 #[derive(Deserialize, Default)]
@@ -46,42 +55,60 @@ struct Condition {
     status: String,
 }
 
-/// What counts of a node.
+/// What counts of a node. Those of one pool share it.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Node {
-    is_ready: bool,
+    /// None if it has never said.
+    pub(super) is_ready: Option<bool>,
     capacity: Amounts,
-    allocatable: Amounts,
+    pub(super) allocatable: Amounts,
     provider: Option<String>,
-    region: Option<String>,
-    zone: Option<String>,
+    /// Without its host name.
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) taints: Vec<Taint>,
+    pub(super) is_cordoned: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct NodeNames {
+    pub(super) name: Arc<str>,
+    pub(super) hostname: Option<Arc<str>>,
+}
+
+impl Node {
+    fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
 }
 
 impl Counted for Node {
-    fn read(object: &str) -> Option<(String, Self)> {
-        let mut node: NodeObject = serde_json::from_str(object).ok()?;
+    type Own = NodeNames;
+
+    fn read(object: &str) -> Option<Reading<Self>> {
+        let node: NodeObject = serde_json::from_str(object).ok()?;
+        let Metadata {
+            uid,
+            name,
+            mut labels,
+        } = node.metadata;
+        let spec = node.spec.unwrap_or_default();
         let status = node.status.unwrap_or_default();
-        let provider = node
-            .spec
-            .and_then(|spec| Some(spec.provider_id.split_once("://")?.0.to_owned()));
-        let labels = &mut node.metadata.labels;
-        let region = labels.remove("topology.kubernetes.io/region");
-        let zone = labels.remove("topology.kubernetes.io/zone");
-        let is_ready = status
-            .conditions
-            .iter()
-            .any(|condition| condition.r#type == "Ready" && condition.status == "True");
-        Some((
-            node.metadata.uid,
-            Self {
-                is_ready,
-                capacity: Amounts::read(&status.capacity),
-                allocatable: Amounts::read(&status.allocatable),
-                provider,
-                region,
-                zone,
-            },
-        ))
+        let provider = spec.provider_id.split_once("://");
+        let ready = status.conditions.iter().find(|it| it.r#type == "Ready");
+        let own = NodeNames {
+            name: name.into(),
+            hostname: labels.remove(HOSTNAME).map(Arc::from),
+        };
+        let record = Self {
+            is_ready: ready.map(|condition| condition.status == "True"),
+            capacity: Amounts::read(&status.capacity),
+            allocatable: Amounts::read(&status.allocatable),
+            provider: provider.map(|(provider, _)| provider.into()),
+            labels,
+            taints: spec.taints,
+            is_cordoned: spec.unschedulable,
+        };
+        Some(Reading { uid, record, own })
     }
 }
 
@@ -101,7 +128,7 @@ pub(super) fn fill_totals(
     } in nodes.unwrap_or_default()
     {
         counts.total += *objects as u32;
-        if node.is_ready {
+        if node.is_ready == Some(true) {
             counts.ready += *objects as u32;
         }
         capacity.add(&node.capacity, *objects);
@@ -118,7 +145,7 @@ pub(super) fn fill_totals(
             objects,
         } in pods
         {
-            if pod.is_scheduled {
+            if pod.is_scheduled() {
                 allocated.add(&pod.requests, *objects);
             } else {
                 pending.add(&pod.requests, *objects);
@@ -127,8 +154,12 @@ pub(super) fn fill_totals(
     }
     if let Some(nodes) = nodes {
         add_claim(facts, "provider", nodes, |node| node.provider.as_deref());
-        add_claim(facts, "region", nodes, |node| node.region.as_deref());
-        add_claim(facts, "zones", nodes, |node| node.zone.as_deref());
+        add_claim(facts, "region", nodes, |node| {
+            node.label("topology.kubernetes.io/region")
+        });
+        add_claim(facts, "zones", nodes, |node| {
+            node.label("topology.kubernetes.io/zone")
+        });
     }
     facts.nodes = nodes.map(|_| counts);
     facts.resources = Some(ClusterResources {

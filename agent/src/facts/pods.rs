@@ -1,25 +1,45 @@
 //! What a pod asks of its node, as the scheduler counts it.
 
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
 use serde::Deserialize;
 use towline_common::model::quantity::Quantity;
 
 use super::{
     amounts::{Amounts, QuantityMap},
-    counter::Counted,
+    constraints::{Affinity, HostPort, Repulsion},
+    counter::{Counted, Reading},
 };
 
 /// Only the fields that count are read, as a cluster may have a hundred thousand pods.
-#[derive(Deserialize)]
-struct PodObject {
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct PodObject {
     metadata: Metadata,
     spec: Spec,
-    #[serde(default)]
     status: Status,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
 struct Metadata {
     uid: String,
+    name: String,
+    namespace: String,
+    labels: BTreeMap<String, String>,
+    owner_references: Vec<OwnerReference>,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct OwnerReference {
+    kind: String,
+    name: String,
+    controller: bool,
 }
 
 #[derive(Deserialize, Default)]
@@ -29,6 +49,8 @@ struct Spec {
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     overhead: QuantityMap,
+    host_network: bool,
+    affinity: Affinity,
     resources: Resources,
 }
 
@@ -38,12 +60,14 @@ struct Container {
     name: String,
     resources: Resources,
     restart_policy: String,
+    ports: Vec<HostPort>,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Resources {
     requests: Option<QuantityMap>,
+    limits: Option<QuantityMap>,
 }
 
 #[derive(Deserialize, Default)]
@@ -62,6 +86,7 @@ struct Status {
 #[serde(default)]
 struct Condition {
     r#type: String,
+    status: String,
     reason: String,
 }
 
@@ -86,18 +111,192 @@ enum ResizePhase {
 /// What counts of a pod.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Pod {
-    pub(super) is_scheduled: bool,
+    pub(super) stage: Stage,
     pub(super) requests: Amounts,
+    pub(super) repulsion: Option<Box<Repulsion>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Stage {
+    /// The scheduler has yet to try it.
+    Queued,
+    Unschedulable,
+    Scheduled,
+    /// It is on a node, and is being deleted.
+    Leaving,
+}
+
+/// Stands for the name of a node or a workload. Two nodes with one hash both count as having the
+/// pods of either.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct NameHash(u32);
+
+impl NameHash {
+    fn of(name: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        Self(hasher.finish() as u32)
+    }
+
+    pub(super) fn of_node(name: &str) -> Self {
+        Self::of(name)
+    }
+
+    /// A chart often gives a Job the name of its Deployment.
+    pub(super) fn of_workload(namespace: &str, name: &str, is_job: bool) -> Self {
+        Self::of((namespace, name, is_job))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PodPlace {
+    pub(super) node: NameHash,
+    pub(super) workload: NameHash,
+}
+
+impl Pod {
+    pub(super) fn is_scheduled(&self) -> bool {
+        matches!(self.stage, Stage::Scheduled | Stage::Leaving)
+    }
 }
 
 impl Counted for Pod {
-    fn read(object: &str) -> Option<(String, Self)> {
+    type Own = PodPlace;
+
+    fn read(object: &str) -> Option<Reading<Self>> {
         let pod: PodObject = serde_json::from_str(object).ok()?;
-        let counted = Self {
-            is_scheduled: !pod.spec.node_name.is_empty(),
+        let record = Self {
+            stage: pod.stage(),
             requests: pod.requests(),
+            repulsion: pod.repulsion(&pod.metadata.namespace).map(Box::new),
         };
-        Some((pod.metadata.uid, counted))
+        let own = pod.place();
+        Some(Reading {
+            uid: pod.metadata.uid,
+            record,
+            own,
+        })
+    }
+}
+
+/// What a container gets that names no request or no limit.
+#[derive(Default)]
+pub(super) struct ContainerDefaults {
+    pub(super) requests: QuantityMap,
+    pub(super) limits: QuantityMap,
+}
+
+fn fill_in(own: &mut Option<QuantityMap>, defaults: &QuantityMap) {
+    let own = own.get_or_insert_default();
+    for (name, amount) in defaults {
+        own.entry(name.clone()).or_insert_with(|| amount.clone());
+    }
+}
+
+impl PodObject {
+    fn stage(&self) -> Stage {
+        let is_refused = |it: &Condition| it.r#type == "PodScheduled" && it.status == "False";
+        match (
+            self.spec.node_name.is_empty(),
+            &self.metadata.deletion_timestamp,
+        ) {
+            (false, None) => Stage::Scheduled,
+            (false, Some(_)) => Stage::Leaving,
+            (true, _) if self.status.conditions.iter().any(is_refused) => Stage::Unschedulable,
+            (true, _) => Stage::Queued,
+        }
+    }
+
+    pub(super) fn place(&self) -> PodPlace {
+        let Metadata {
+            namespace, labels, ..
+        } = &self.metadata;
+        let owner = self
+            .metadata
+            .owner_references
+            .iter()
+            .find(|it| it.controller);
+        let mut name = owner.map_or(&*self.metadata.name, |owner| &owner.name);
+        // A Deployment names its ReplicaSets by the hash of their templates, and so do its likes.
+        if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
+            let mut hashes = labels
+                .iter()
+                .filter(|(key, _)| key.ends_with("pod-template-hash"));
+            let stem = hashes.find_map(|(_, hash)| name.strip_suffix(&**hash)?.strip_suffix('-'));
+            name = stem.unwrap_or(name);
+        }
+        let is_job = owner.is_some_and(|owner| owner.kind == "Job");
+        PodPlace {
+            node: NameHash::of_node(&self.spec.node_name),
+            workload: NameHash::of_workload(namespace, name, is_job),
+        }
+    }
+
+    pub(super) fn repulsion(&self, namespace: &str) -> Option<Repulsion> {
+        let sidecars = self
+            .spec
+            .init_containers
+            .iter()
+            .filter(|it| it.restart_policy == "Always");
+        let ports = self
+            .spec
+            .containers
+            .iter()
+            .chain(sidecars)
+            .flat_map(|it| &it.ports);
+        let ports = ports.filter_map(|port| port.on_node(self.spec.host_network));
+        Repulsion::new(ports.collect(), &self.spec.affinity, namespace)
+    }
+
+    /// Does to a template what the API server does to a new pod.
+    pub(super) fn admit(&mut self, defaults: &ContainerDefaults, overhead: &QuantityMap) {
+        let Spec {
+            containers,
+            init_containers,
+            resources,
+            ..
+        } = &mut self.spec;
+        let mut of_containers = QuantityMap::new();
+        for container in containers.iter_mut().chain(init_containers) {
+            let Resources { requests, limits } = &mut container.resources;
+            fill_in(requests, limits.get_or_insert_default());
+            fill_in(requests, &defaults.requests);
+            fill_in(limits, &defaults.limits);
+            of_containers.extend(requests.clone().unwrap_or_default());
+        }
+        // The pod's own limit is its request only for what no container asks for.
+        let mut limits = resources.limits.clone().unwrap_or_default();
+        limits.retain(|name, _| !of_containers.contains_key(name));
+        fill_in(&mut resources.requests, &limits);
+        if !overhead.is_empty() {
+            self.spec.overhead.clone_from(overhead);
+        }
+    }
+
+    /// Whether each container names the resource, as a quota on it demands.
+    pub(super) fn names_everywhere(&self, resource: &str, as_limit: bool) -> bool {
+        let names = |it: &Resources| {
+            let amounts = if as_limit { &it.limits } else { &it.requests };
+            amounts.as_ref().is_some_and(|it| it.contains_key(resource))
+        };
+        let mut containers = self
+            .spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers);
+        names(&self.spec.resources) || containers.all(|it| names(&it.resources))
+    }
+
+    /// They are added up as requests are.
+    pub(super) fn limits(&self) -> Amounts {
+        let mut limits = self.peak_of(|container| amounts(container.resources.limits.as_ref()));
+        limits
+            .0
+            .extend(amounts(self.spec.resources.limits.as_ref()).0);
+        let mut overhead = Amounts::read(&self.spec.overhead);
+        overhead.0.retain(|name, _| limits.0.contains_key(name));
+        limits.add(&overhead, 1);
+        limits
     }
 }
 
@@ -111,7 +310,7 @@ fn is_pod_level(resource: &str) -> bool {
 
 impl PodObject {
     /// During a resize a pod holds the most that it has in any phase.
-    fn requests(&self) -> Amounts {
+    pub(super) fn requests(&self) -> Amounts {
         let mut requests = Amounts::default();
         for phase in [
             ResizePhase::Desired,
@@ -150,25 +349,25 @@ impl PodObject {
         ) {
             (ResizePhase::Allocated, Some(total), Some(_))
             | (ResizePhase::Actuated, Some(_), Some(total)) => Amounts::read(total),
-            _ => self.peak_of_containers(phase),
+            _ => self.peak_of(|container| self.container_at(container, phase)),
         }
     }
 
     /// Sidecars run from their turn on; each other init container runs alone beside the sidecars
     /// before it.
-    fn peak_of_containers(&self, phase: ResizePhase) -> Amounts {
+    fn peak_of(&self, amounts_of: impl Fn(&Container) -> Amounts) -> Amounts {
         let mut running = Amounts::default();
         let mut peak = Amounts::default();
         for container in &self.spec.init_containers {
             let mut at_its_turn = running.clone();
-            at_its_turn.add(&self.container_at(container, phase), 1);
+            at_its_turn.add(&amounts_of(container), 1);
             peak.combine(&at_its_turn, i128::max);
             if container.restart_policy == "Always" {
                 running = at_its_turn;
             }
         }
         for container in &self.spec.containers {
-            running.add(&self.container_at(container, phase), 1);
+            running.add(&amounts_of(container), 1);
         }
         running.combine(&peak, i128::max);
         running
@@ -220,7 +419,7 @@ mod tests {
 
     fn cpu_of(spec: &Value, status: Value) -> String {
         let pod = json!({"metadata": {"uid": "u"}, "spec": spec, "status": status});
-        Pod::read(&pod.to_string()).unwrap().1.requests.write()["cpu"].clone()
+        Pod::read(&pod.to_string()).unwrap().record.requests.write()["cpu"].clone()
     }
 
     fn asking(name: &str, cpu: &str) -> Value {
@@ -256,7 +455,7 @@ mod tests {
             "containers": [container("200m", "20Mi", ""), container("300m", "30Mi", "")],
             "overhead": {"cpu": "5m", "memory": "1Mi"},
         }});
-        let (_, pod) = Pod::read(&pod.to_string()).unwrap();
+        let pod = Pod::read(&pod.to_string()).unwrap().record;
         assert_eq!(
             json!(pod.requests.write()),
             json!({"cpu": "955m", "memory": "61Mi", "pods": "1"})

@@ -83,6 +83,11 @@ impl Facts {
         self.changes += 1;
     }
 
+    /// What is free for Works, which differs from cluster to cluster.
+    pub(super) fn millicores(&self) -> u32 {
+        Rng::with_seed(self.seed).u32(3..30) * 4000
+    }
+
     pub(super) fn message(&self) -> v1::ClusterFacts {
         let mut rng = Rng::with_seed(self.seed);
         let own = rng.usize(..PLATFORMS.len());

@@ -23,6 +23,9 @@ use crate::{
     work::{BatchKind, WorkKey},
 };
 
+/// Whatever its template says.
+const MILLICORES_A_POD: u32 = 500;
+
 pub(super) struct Handler(Mutex<Cluster>);
 
 struct Cluster {
@@ -152,8 +155,14 @@ impl SessionHandler for Handler {
         if summons.capability != Capability::Query {
             return None;
         }
-        let installed = self.0.lock().works.installed();
-        let respond = move |question| std::future::ready(answer(question, &installed));
+        let cluster = self.0.lock();
+        let installed = cluster.works.installed();
+        let free_millicores = cluster
+            .facts
+            .millicores()
+            .saturating_sub(cluster.works.pods() * MILLICORES_A_POD);
+        let respond =
+            move |question| std::future::ready(answer(question, &installed, free_millicores));
         let channel = connection.channel.clone();
         Some(Box::pin(serve_query(channel, summons.ticket, respond)))
     }
@@ -182,7 +191,7 @@ impl SessionHandler for Handler {
 }
 
 /// With no cluster there is nothing to look up, or to try a directive on.
-fn answer(question: v1::Question, installed: &[WorkKey]) -> v1::Answer {
+fn answer(question: v1::Question, installed: &[WorkKey], free_millicores: u32) -> v1::Answer {
     match question.errand {
         Some(Errand::InstallCheck(check)) => v1::Answer {
             is_installed: WorkKey::parse(&check.workspace, &check.name)
@@ -190,9 +199,35 @@ fn answer(question: v1::Question, installed: &[WorkKey]) -> v1::Answer {
             ..Default::default()
         },
         Some(Errand::ImageQuery(_)) => v1::Answer::default(),
+        Some(Errand::FitQuery(query)) => v1::Answer {
+            rooms: rooms(&query, free_millicores),
+            ..Default::default()
+        },
         _ => v1::Answer {
             error: "its agent is simulated, and has no cluster".into(),
             ..Default::default()
         },
     }
+}
+
+/// The cluster is one large node, and all pods are alike.
+fn rooms(query: &v1::FitQuery, free_millicores: u32) -> Vec<v1::Room> {
+    let reserved: u32 = query.reserved.iter().map(|group| group.given).sum();
+    let mut rooms = Vec::new();
+    for question in &query.questions {
+        let mut left = (free_millicores / MILLICORES_A_POD).saturating_sub(reserved);
+        for group in &question.groups {
+            let more = group.wanted.saturating_sub(group.given).min(left);
+            left -= more;
+            rooms.push(v1::Room {
+                fits: group.given + more,
+                spare: left,
+                bound: "cpu".into(),
+                scheduled: group.given,
+                requests: format!("cpu={MILLICORES_A_POD}m"),
+                ..Default::default()
+            });
+        }
+    }
+    rooms
 }

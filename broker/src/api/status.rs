@@ -18,6 +18,7 @@ use crate::{
     auth::AuthError,
     diff::TooManyChanges,
     fleet::model::error::{DecisionError, IdentityError},
+    scheduler::ScheduleError,
     state::StateError,
     store::bundles::ReadError,
 };
@@ -66,6 +67,16 @@ impl From<DecisionError> for Status {
 impl From<IdentityError> for Status {
     fn from(error: IdentityError) -> Self {
         DecisionError::from(error).into()
+    }
+}
+
+impl From<ScheduleError> for Status {
+    fn from(error: ScheduleError) -> Self {
+        match error {
+            ScheduleError::State(error) => error.into(),
+            ScheduleError::Content(_) => Self::unavailable(error.to_string()),
+            ScheduleError::Stale => Self::aborted(error.to_string()),
+        }
     }
 }
 

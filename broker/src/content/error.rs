@@ -25,6 +25,9 @@ pub(crate) enum ContentError {
     Unanswered(String),
     #[error("a chart needs the cluster's Kubernetes version and APIs, which it has yet to report")]
     NoFacts,
+    /// The scheduler did not know of this workload.
+    #[error("{0}")]
+    NotDivided(String),
 }
 
 impl ContentError {

@@ -32,7 +32,7 @@ use crate::{
             summary::summarize_chart,
         },
     },
-    render::{Recipe, object_ids},
+    render::{self, Recipe, RenderError, object_ids},
     store::bundles::{Bundles, ReadError, spec_of},
 };
 
@@ -215,7 +215,10 @@ impl ContentMaker {
             let output = output.map_err(ReadError::from)?;
             let plain = revision.plain_objects();
             let rendered = recipe.render_bundle(&revision.bundle, output.as_ref(), plain);
-            rendered.map_err(ContentError::failed)
+            rendered.map_err(|error| match error {
+                RenderError::NotDivided(_) => ContentError::NotDivided(error.to_string()),
+                _ => ContentError::failed(error),
+            })
         };
         let outcome = self.blocking(purpose, render).await;
         if !matches!(outcome, Err(ContentError::Interrupted(_))) {
@@ -225,6 +228,30 @@ impl ContentMaker {
             });
         }
         outcome
+    }
+
+    /// What a revision asks of the request's cluster, before any division.
+    pub(crate) async fn demand(
+        &self,
+        fleet: &Fleet,
+        request: &RenderRequest,
+        packed: PackedBundle,
+        purpose: Purpose,
+    ) -> Result<render::Demand, ContentError> {
+        let revision = self.open(packed, purpose).await?;
+        let chart = self
+            .chart(fleet, request, &revision, purpose, &ContentCache::default())
+            .await?;
+        let recipe = request.recipe.clone().unwrap_or_default();
+        let read = move || {
+            let output = chart
+                .map(|chart| spec_of(&chart.bundle))
+                .transpose()?
+                .unwrap_or_default();
+            render::Demand::of(revision.spec(), &output.manifests, &recipe)
+                .map_err(ContentError::failed)
+        };
+        self.blocking(purpose, read).await
     }
 
     /// For [`Content::deltas`].

@@ -20,6 +20,7 @@
 //! | `due`        | Running whatever a transaction, or the passing of time, has made due        |
 //! | `brake`      | Holding back a destructive change until it is confirmed                     |
 //! | `work`       | Applying and deleting Works                                                 |
+//! | `schedule`   | Placing by capacity, and moving what is in trouble                          |
 //! | `freeze`     | Setting and lifting freezes                                                 |
 //! | `pin`        | Pinning a Work on a cluster to a revision                                   |
 //! | `cluster`    | Editing, sharing and deleting clusters                                      |
@@ -45,6 +46,7 @@ pub(crate) mod records;
 pub(crate) mod recovery;
 pub(crate) mod retention;
 pub(crate) mod rollout;
+pub(crate) mod schedule;
 pub(crate) mod session;
 pub(crate) mod source;
 pub(crate) mod status;

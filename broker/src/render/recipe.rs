@@ -11,10 +11,11 @@ use towline_common::model::{
 use towline_proto::v1::{Bundle, Match, WorkSpec};
 
 use super::{
+    division::{Division, Portions},
     edit::{Budget, Edit},
     edit_error::EditError,
     marks::Marks,
-    object::{CHANGES_IDENTITY, ManifestError, divisible_replicas, is_divisible, read_object},
+    object::{CHANGES_IDENTITY, ManifestError, read_object},
     substitute::{SubstituteError, Substitution, escape},
     variables::is_secret,
 };
@@ -37,6 +38,9 @@ pub(crate) struct Recipe {
     /// release's, `${workspace.` is plain text.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) reads_workspace: bool,
+    /// In place of `shares`, where the scheduler divides the replicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) portions: Option<Portions>,
 }
 
 /// Why a Work cannot be rendered for a cluster. The text is stored in the assignment's status, and
@@ -83,6 +87,8 @@ pub(crate) enum RenderError {
         "{0} is both in the chart and in the Work's manifests; remove it from one, and use an override to change the chart's"
     )]
     AlsoInChart(Box<ObjectId>),
+    #[error("{0}: its replicas have yet to be divided")]
+    NotDivided(Box<ObjectId>),
     #[error("the chart has not been rendered")]
     ChartMissing,
     /// The problem names the object already.
@@ -206,6 +212,12 @@ fn render_with(
     plain: &PlainObjects,
 ) -> Result<WorkSpec, RenderError> {
     let mut renderer = Renderer::new(template, recipe)?;
+    if let Some(portions) = &recipe.portions {
+        renderer.division = Division::by_workloads(template, chart_manifests, portions)
+            .map_err(RenderError::NotDivided)?;
+    } else if !recipe.shares.is_empty() {
+        renderer.division = Division::by_totals(template, chart_manifests, &recipe.shares);
+    }
     for (index, text) in template.manifests.iter().enumerate() {
         let plain = plain.0.get(index).and_then(Option::as_ref);
         if !plain.is_some_and(|(id, manifest)| renderer.add_plain(text, id, manifest)) {
@@ -229,6 +241,7 @@ struct Renderer<'a> {
     template: &'a WorkSpec,
     recipe: &'a Recipe,
     overrides: Vec<SelectedOverride>,
+    division: Division,
     budget: Budget,
     rendered: ManifestSet,
 }
@@ -250,6 +263,7 @@ impl<'a> Renderer<'a> {
             template,
             recipe,
             overrides,
+            division: Division::default(),
             budget: Budget::default(),
             rendered: ManifestSet::new(&template.default_namespace),
         })
@@ -264,7 +278,7 @@ impl<'a> Renderer<'a> {
 
     /// Returns false, and changes nothing, if it must be rendered for this cluster.
     fn add_plain(&mut self, text: &str, id: &ObjectId, manifest: &Manifest) -> bool {
-        let may_be_divided = !self.recipe.shares.is_empty() && is_divisible(id);
+        let may_be_divided = self.division.may_change(id);
         let is_patched = self.overrides.iter().any(|it| id.matches(&it.matcher));
         if may_be_divided || is_patched || !self.rendered.add_normal(id, manifest) {
             return false;
@@ -295,11 +309,7 @@ impl<'a> Renderer<'a> {
         object: &mut Value,
         mut marks: Marks,
     ) -> Result<(), RenderError> {
-        if let Some(total) = divisible_replicas(id, object)
-            && let Some(&share) = self.recipe.shares.get(&total)
-        {
-            object["spec"]["replicas"] = share.into();
-        }
+        self.division.apply(id, object);
         self.apply_overrides(id, object, &mut marks)?;
         if self.template.substitute {
             let mut substitution = Substitution::new(&self.recipe.values, self.recipe.scopes());
@@ -343,6 +353,9 @@ impl<'a> Renderer<'a> {
     }
 
     fn add_checked(&mut self, id: ObjectId, object: Value) -> Result<(), RenderError> {
+        if self.division.leaves_out(&id) {
+            return Ok(());
+        }
         add_checked(
             &mut self.rendered,
             id,

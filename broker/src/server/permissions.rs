@@ -64,9 +64,10 @@ pub(super) fn required_for(path: &str) -> Option<Permission> {
         | ("SourceService", "ApplySource" | "DeleteSource")
         | ("SourceService", "SyncSource" | "SuspendSource" | "ResumeSource")
         | ("WorkService", "PauseRollout" | "ResumeRollout" | "PromoteRollout" | "UndoRollout")
-        | ("WorkService", "ApplyWork" | "ApplyWorks" | "PatchWork" | "DeleteWork") => {
-            Permission::Role(Role::Editor)
-        }
+        | (
+            "WorkService",
+            "ApplyWork" | "ApplyWorks" | "PatchWork" | "DeleteWork" | "RebalanceWork",
+        ) => Permission::Role(Role::Editor),
 
         (
             "ClusterService",

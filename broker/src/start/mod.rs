@@ -6,6 +6,8 @@ mod wiring;
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use addresses::{Addresses, peer_address};
+use std::panic::resume_unwind;
+use tokio::task::JoinSet;
 use tokio::{
     net::TcpListener,
     runtime::Handle,
@@ -196,7 +198,11 @@ async fn run_tasks(parts: &Parts, monitor: &Monitor, certificate_lifetime: Durat
         peers: parts.peers.clone(),
         exports: parts.exports.clone(),
     };
+    // A task of its own, as a plan for a large fleet takes a while.
+    let mut scheduling = JoinSet::new();
+    scheduling.spawn(parts.scheduler.clone().run(parts.lease.clone()));
     tokio::select! {
+        Some(Err(error)) = scheduling.join_next() => resume_unwind(error.into_panic()),
         never = stopwatch::run(state, monitor) => never,
         never = timers::fire_deadlines(state, &parts.lease) => never,
         never = timers::probe_store(state, monitor) => never,

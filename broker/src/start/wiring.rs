@@ -48,6 +48,7 @@ use crate::{
     notifications::{Courier, Dispatch},
     options::Options,
     pki::{CertificateFiles, FallbackCa, Serving},
+    scheduler::Scheduler,
     server::{Authenticator, Dispatcher, Server},
     side_runtime::SideRuntime,
     sources::{Syncer, Webhooks},
@@ -69,6 +70,7 @@ pub(super) struct Parts {
     pub(super) fetcher: Fetcher,
     pub(super) templates: Templates,
     pub(super) maker: Arc<ContentMaker>,
+    pub(super) scheduler: Arc<Scheduler>,
     pub(super) lease: Lease,
     /// Cancelled once the agents have been handed over. It ends every stream.
     pub(super) stop: CancellationToken,
@@ -107,7 +109,18 @@ impl Parts {
         let bundles = Arc::new(Bundles::new(store.clone()));
         let queries = Arc::new(Queries::new(state.clone(), peers.clone(), monitor));
         let templates = Templates::new(&options.templates, dir.fresh_scratch("render"), monitor);
-        let maker = ContentMaker::new(templates.clone(), bundles.clone(), queries.clone());
+        let maker = Arc::new(ContentMaker::new(
+            templates.clone(),
+            bundles.clone(),
+            queries.clone(),
+        ));
+        let scheduler = Scheduler::new(
+            state.clone(),
+            bundles.clone(),
+            maker.clone(),
+            queries.clone(),
+            monitor,
+        );
         Self {
             bundles,
             session_limit: Arc::new(SessionLimit::new(max_descriptors())),
@@ -117,7 +130,8 @@ impl Parts {
             failed_tokens: Arc::new(FailedTokens::new(metrics.clone())),
             fetcher: Fetcher::new(&options.fetch, dir.fresh_scratch("fetch")),
             templates,
-            maker: Arc::new(maker),
+            maker,
+            scheduler: Arc::new(scheduler),
             fallback_ca: Arc::new(fallback_ca),
             state,
             store,
@@ -277,6 +291,7 @@ impl Parts {
                 stop: self.stop.clone(),
             },
             preview: PreviewApi {
+                scheduler: self.scheduler.clone(),
                 maker: self.maker.clone(),
                 state: self.state.clone(),
                 bundles: self.bundles.clone(),
@@ -298,6 +313,7 @@ impl Parts {
                 advertised: addresses.advertised.clone(),
             },
             works: WorkApi {
+                scheduler: self.scheduler.clone(),
                 queries: self.queries.clone(),
                 state: self.state.clone(),
                 sessions: self.sessions.clone(),

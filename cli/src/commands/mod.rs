@@ -22,6 +22,7 @@ mod kubeconfig;
 mod kubectl;
 mod notifier;
 mod output;
+mod rebalance;
 mod recover;
 mod render;
 mod rollout;
@@ -67,6 +68,8 @@ enum Command {
     Suspend(suspend::Suspension),
     /// End a Work's suspension
     Resume(suspend::Suspension),
+    /// Choose a Work's clusters, and divide its replicas, afresh
+    Rebalance(rebalance::Rebalance),
     /// Follow a Git repository or an OCI artifact
     #[command(subcommand)]
     Source(source::Source),
@@ -158,6 +161,7 @@ pub(crate) async fn run(Cli { global, command }: Cli) -> Result<()> {
         Command::Thaw(command) => command.run(&global.client()?).await,
         Command::Suspend(command) => command.suspend(&global.client()?).await,
         Command::Resume(command) => command.resume(&global.client()?).await,
+        Command::Rebalance(command) => command.run(&global.client()?).await,
         Command::Notifier(command) => command.run(&global.client()?).await,
         Command::Kubectl(command) => command.run(&global).await,
         Command::Kubeconfig(command) => command.run(&global).await,

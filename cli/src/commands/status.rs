@@ -13,7 +13,7 @@ use crate::{
     error::{Error, Result},
     qualified_name::{Kind, QualifiedName},
     terminal,
-    view::{assignments, bounds::Extent, explain, holds, overview, paragraph},
+    view::{self, assignments, bounds::Extent, explain, holds, overview, paragraph},
 };
 
 /// How many lines assignments get on a screen, below a workspace's tables or below one subject.
@@ -78,11 +78,13 @@ impl Status {
             .assignments(client, overview && self.output.is_none())
             .await?;
         let unchosen = self.unchosen(client).await?;
+        let shares = self.shares(client).await?;
         if self.output.is_some() {
             let mut all = json!({"items": document::write_each(&assignments)?});
             if let Some(work) = &work {
                 all["work"] = document::write(work)?;
                 all["unchosen"] = document::write_each(&unchosen)?;
+                all["shares"] = document::write_each(&shares)?;
             }
             if let Some(cluster) = &cluster {
                 all["cluster"] = document::write(cluster)?;
@@ -130,11 +132,23 @@ impl Status {
                 terminal::clean(&format!("{what} placed on {}.", cluster.qualified_name())) + "\n",
             );
         }
+        sections.push(view::shares::shares(&shares, extent));
         if !unchosen.is_empty() {
             sections.push(explain::unchosen(&unchosen, extent));
         }
         sections.retain(|section| !section.is_empty());
         terminal::print(&sections.join("\n"))
+    }
+
+    async fn shares(&self, client: &Client) -> Result<Vec<v1::ClusterShare>> {
+        match &self.work {
+            Some(work) => {
+                client
+                    .shares(work, self.cluster.as_deref().unwrap_or_default())
+                    .await
+            }
+            None => Ok(Vec::new()),
+        }
     }
 
     async fn unchosen(&self, client: &Client) -> Result<Vec<v1::Choice>> {
@@ -147,8 +161,8 @@ impl Status {
                 work: work.clone(),
                 cluster: self.cluster.clone().unwrap_or_default(),
                 unchosen_only: true,
-                page_size: 0,
                 page_token,
+                ..Default::default()
             };
             let page = client
                 .call(async |api| api.works().explain_placement(request).await)

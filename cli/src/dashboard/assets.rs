@@ -38,6 +38,7 @@ const FILES: &[(&str, &str)] = files![
     "pages/history.js",
     "pages/overview.js",
     "pages/rollout.js",
+    "pages/shares.js",
     "pages/source.js",
     "pages/sources.js",
     "pages/work.js",

@@ -157,6 +157,10 @@ pub(super) async fn unchosen(backend: &Backend, work: &str) -> Result<Value> {
     document::write(&page)
 }
 
+pub(super) async fn shares(backend: &Backend, work: &str) -> Result<Value> {
+    document::write_each(&backend.client.shares(work, "").await?)
+}
+
 pub(super) async fn revisions(backend: &Backend, work: &str) -> Result<Value> {
     let request = v1::ListRevisionsRequest {
         workspace: backend.client.workspace(),

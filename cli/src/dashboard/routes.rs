@@ -54,6 +54,7 @@ pub(super) fn router(backend: Arc<Backend>, guard: Guard) -> Router {
         .route("/api/checks", any(checks))
         .route("/api/freezes", any(freezes))
         .route("/api/unchosen", any(unchosen))
+        .route("/api/shares", any(shares))
         .route("/api/revisions", any(revisions))
         .route("/api/changes", any(changes))
         .route("/api/events", any(events))
@@ -185,6 +186,10 @@ async fn freezes(State(backend): Shared) -> Reply {
 
 async fn unchosen(State(backend): Shared, Params(named): Params<Named>) -> Reply {
     pages::unchosen(&backend, &named.name).await.map(Json)
+}
+
+async fn shares(State(backend): Shared, Params(named): Params<Named>) -> Reply {
+    pages::shares(&backend, &named.name).await.map(Json)
 }
 
 async fn revisions(State(backend): Shared, Params(named): Params<Named>) -> Reply {

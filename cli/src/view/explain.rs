@@ -184,6 +184,14 @@ pub(crate) fn cluster(cluster: &v1::Cluster, now: Time) -> String {
                 .unwrap_or_default(),
         ),
         ("Secrets", status.secret_names.join(",")),
+        (
+            "Headroom",
+            cluster
+                .spec
+                .as_ref()
+                .map(|spec| pairs(&spec.headroom))
+                .unwrap_or_default(),
+        ),
         ("Kubernetes", facts.kubernetes_version),
         ("Agent", status.agent_version),
         (

@@ -11,6 +11,7 @@ pub(crate) mod overview;
 pub(crate) mod recovery;
 pub(crate) mod rollout;
 pub(crate) mod rows;
+pub(crate) mod shares;
 pub(crate) mod sources;
 pub(crate) mod table;
 
@@ -127,16 +128,37 @@ fn placement(work: &v1::Work) -> String {
         (named, selected) if named.is_empty() || selected.is_empty() => named + &selected,
         (named, selected) => format!("{named} with {selected}"),
     };
+    let preferred: Vec<_> = placement
+        .prefer
+        .into_iter()
+        .map(|it| format(it.selector))
+        .collect();
+    let division = |division: v1::DivideReplicas| match division.by.as_str() {
+        "" => "divided".into(),
+        by => format!("divided by {}", by.to_lowercase()),
+    };
     let details = [
         ("claiming", format(placement.claim_selector)),
         ("spread by", placement.spread_by),
+        (
+            "only where it",
+            if placement.fit {
+                "fits".into()
+            } else {
+                String::new()
+            },
+        ),
+        ("preferring", preferred.join(", then ")),
         ("failing over after", placement.failover_after),
         (
+            "failing over when unhealthy for",
+            placement.failover_unhealthy_after,
+        ),
+        ("rescheduling after", placement.reschedule_after),
+        ("failing back after", placement.fail_back_after),
+        (
             "replicas",
-            placement
-                .divide_replicas
-                .map(|_| "divided".into())
-                .unwrap_or_default(),
+            placement.divide_replicas.map(division).unwrap_or_default(),
         ),
     ];
     let details = details

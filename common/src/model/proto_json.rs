@@ -27,7 +27,18 @@ const LIMIT_FIELDS: &[&str] = &[
     "min_healthy",
 ];
 /// As text, a number without a unit is refused in the words for a duration.
-const DURATION_FIELDS: &[&str] = &["deadline", "soak", "failoverAfter", "failover_after"];
+const DURATION_FIELDS: &[&str] = &[
+    "deadline",
+    "soak",
+    "failoverAfter",
+    "failover_after",
+    "rescheduleAfter",
+    "reschedule_after",
+    "failoverUnhealthyAfter",
+    "failover_unhealthy_after",
+    "failBackAfter",
+    "fail_back_after",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DocumentError {
@@ -97,6 +108,16 @@ fn stringify_fields(work: &mut Value) {
         if let Some(parent) = work.pointer_mut(pointer) {
             stringify_numbers(parent);
         }
+    }
+    let headroom = work
+        .pointer_mut("/spec/headroom")
+        .and_then(Value::as_object_mut);
+    for amount in headroom
+        .into_iter()
+        .flat_map(|it| it.values_mut())
+        .filter(|it| it.is_number())
+    {
+        *amount = amount.to_string().into();
     }
     for stage in items(work, "/spec/rollout/stages") {
         stringify_numbers(stage);

@@ -51,6 +51,7 @@ string_enum! {
         Check = "check.v1",
         Images = "images.v1",
         Delta = "delta.v1",
+        Fit = "fit.v1",
         Status = "status.v1",
         Query = "errand.v1",
         Tunnel = "tunnel.v1",
@@ -90,6 +91,11 @@ string_enum! {
 string_enum! {
     /// What a cluster's taint does to the Works that do not tolerate it.
     pub enum TaintEffect { NoSchedule, NoExecute }
+}
+
+string_enum! {
+    /// What a Work's replicas are divided by.
+    pub enum DivideBy { Weights, Capacity, Packing }
 }
 
 string_enum! {
@@ -138,3 +144,9 @@ pub const AGENT_CANNOT_WRITE: &str = "AgentCannotWrite";
 pub const WORK_REMOVED: &str = "WorkRemoved";
 /// The reason of an assignment from which a hold keeps a change.
 pub const HELD: &str = "Held";
+
+/// The reason of a HorizontalPodAutoscaler that wants more replicas than its maximum.
+pub const AT_MAXIMUM: &str = "AtMaximum";
+
+/// On a workload that has an autoscaler: the cluster's share of its divided replicas.
+pub const REPLICA_SHARE_ANNOTATION: &str = "towline.dev/replica-share";

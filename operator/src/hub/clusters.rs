@@ -30,7 +30,7 @@ const JOINED: &str = "Joined";
 /// A cluster's record on the broker.
 struct Found {
     metadata: v1::Metadata,
-    windows: Vec<v1::Window>,
+    spec: v1::ClusterSpec,
     status: v1::ClusterStatus,
 }
 
@@ -38,7 +38,7 @@ impl From<v1::Cluster> for Found {
     fn from(cluster: v1::Cluster) -> Self {
         Self {
             metadata: cluster.metadata.unwrap_or_default(),
-            windows: cluster.spec.unwrap_or_default().windows,
+            spec: cluster.spec.unwrap_or_default(),
             status: cluster.status.unwrap_or_default(),
         }
     }
@@ -221,7 +221,7 @@ impl RegisteredCluster {
         let record = status.record.get_or_insert_with(|| destination.record());
         // Windows go first, so that they hold whatever a new label brings.
         let found = match found {
-            Some(found) => Some(self.set_windows(destination, found).await?),
+            Some(found) => Some(self.configure(destination, found).await?),
             None => None,
         };
         let current = match found {
@@ -254,14 +254,21 @@ impl RegisteredCluster {
     }
 
     /// An apply with a spec would also replace the cluster's taints and vars.
-    async fn set_windows(&self, destination: &Destination, found: Found) -> Result<Found> {
-        let Some(windows) = self.windows().filter(|windows| *windows != found.windows) else {
+    async fn configure(&self, destination: &Destination, found: Found) -> Result<Found> {
+        let windows = self.windows().filter(|it| *it != found.spec.windows);
+        let headroom = self
+            .spec
+            .headroom
+            .clone()
+            .filter(|it| *it != found.spec.headroom);
+        if windows.is_none() && headroom.is_none() {
             return Ok(found);
-        };
+        }
         let request = v1::ConfigureClusterRequest {
             workspace: destination.workspace.clone(),
             name: self.name_any(),
-            windows: Some(v1::WindowList { windows }),
+            windows: windows.map(|windows| v1::WindowList { windows }),
+            headroom: headroom.map(|resources| v1::Headroom { resources }),
             expected_version: found.metadata.resource_version,
             ..Default::default()
         };
@@ -275,12 +282,10 @@ impl RegisteredCluster {
         labels: Labels,
         expected_version: String,
     ) -> Result<Found> {
-        // A new record has its windows from the start.
-        let windows = self
-            .windows()
-            .filter(|_| expected_version == ABSENT_VERSION);
-        let spec = windows.map(|windows| v1::ClusterSpec {
-            windows,
+        // A new record has its windows and its headroom from the start.
+        let spec = (expected_version == ABSENT_VERSION).then(|| v1::ClusterSpec {
+            windows: self.windows().unwrap_or_default(),
+            headroom: self.spec.headroom.clone().unwrap_or_default(),
             ..Default::default()
         });
         let metadata = v1::Metadata {

@@ -229,6 +229,8 @@ pub(super) struct ClusterSpec {
     pub(super) token_ttl: Option<String>,
     /// The cluster changes only while one of these is open. An empty list removes its windows, and without the field they stay as they are.
     pub(super) windows: Option<Vec<Window>>,
+    /// Room that its node autoscaler can add, as quoted quantities by resource name. An empty map removes it, and without the field it stays as it is.
+    pub(super) headroom: Option<BTreeMap<String, String>>,
     #[serde(flatten)]
     pub(super) undeclared: Undeclared,
 }

@@ -38,15 +38,40 @@ pub(crate) struct Node {
     _tasks: JoinSet<()>,
 }
 
+/// Who puts pods on nodes.
+#[derive(Clone, Copy, PartialEq)]
+enum Binding {
+    Own,
+    ByScheduler,
+}
+
+/// Makes a node that is Ready, with only the taints in its manifest.
+pub async fn add(api: &Api, mut node: Value, resources: Value) -> Result<()> {
+    node["metadata"]["labels"]["kubernetes.io/hostname"] = node["metadata"]["name"].clone();
+    api.apply(&node).await?;
+    // Admission taints each new node as not ready.
+    api.patch(&node, json!({"spec": {"taints": node["spec"]["taints"]}}))
+        .await?;
+    api.patch_status(&node, status_with(&resources))
+        .await
+        .map(drop)
+}
+
 impl Node {
     pub(crate) async fn start(api: Api) -> Result<Self> {
         let mut node = object("v1", "Node", "", NAME);
-        node["metadata"]["labels"] = json!({"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
-        api.apply(&node).await?;
-        // Admission taints each new node as not ready.
-        api.patch(&node, json!({"spec": {"taints": null}})).await?;
-        api.patch_status(&node, node_status()).await?;
+        node["metadata"]["labels"] =
+            json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
+        add(&api, node, node_status()["allocatable"].take()).await?;
+        Ok(Self::follow(api, Binding::Own))
+    }
 
+    /// Runs the pods that a real scheduler puts on any node.
+    pub(crate) fn kubelets(api: Api) -> Self {
+        Self::follow(api, Binding::ByScheduler)
+    }
+
+    fn follow(api: Api, binding: Binding) -> Self {
         let mut tasks = JoinSet::new();
         for kind in ["Node", "Pod", "Service"] {
             let api = api.clone();
@@ -54,28 +79,28 @@ impl Node {
                 loop {
                     // Whatever went wrong, from a lost race to a stopped API server, a new list
                     // puts it right.
-                    let _ = follow(&api, kind).await;
+                    let _ = follow(&api, kind, binding).await;
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
             };
             tasks.spawn_on(keep_following, background().handle());
         }
-        Ok(Self { _tasks: tasks })
+        Self { _tasks: tasks }
     }
 }
 
-async fn follow(api: &Api, kind: &str) -> Result<()> {
+async fn follow(api: &Api, kind: &str, binding: Binding) -> Result<()> {
     let (existing, mut watch) = api.watch("v1", kind, "").await?;
     // One object that cannot be written must not hold up the others.
     let mut outcome = Ok(());
     for object in existing {
-        outcome = outcome.and(reconcile(api, &object).await);
+        outcome = outcome.and(reconcile(api, &object, binding).await);
     }
     outcome?;
     loop {
         let (change, object) = watch.next().await?;
         if change != "DELETED"
-            && let Err(error) = reconcile(api, &object).await
+            && let Err(error) = reconcile(api, &object, binding).await
             // If the object has changed or gone since, the watch is about to say so.
             && api.untouched(&object).await.is_ok()
         {
@@ -84,17 +109,21 @@ async fn follow(api: &Api, kind: &str) -> Result<()> {
     }
 }
 
-async fn reconcile(api: &Api, object: &Value) -> Result<()> {
+async fn reconcile(api: &Api, object: &Value, binding: Binding) -> Result<()> {
+    let node = &object["spec"]["nodeName"];
+    let is_ours = node == NAME || binding == Binding::ByScheduler && !node.is_null();
     let ignored = !object["metadata"]["annotations"][IGNORE_ANNOTATION].is_null();
     let status = match text(&object["kind"]) {
         "Pod" if !object["metadata"]["deletionTimestamp"].is_null() => {
-            return finalise(api, object).await;
+            return if is_ours {
+                finalise(api, object).await
+            } else {
+                Ok(())
+            };
         }
         _ if ignored => None,
-        "Pod" if object["spec"]["nodeName"].is_null() => return bind(api, object).await,
-        "Pod" if object["spec"]["nodeName"] == NAME && !has_finished(object) => {
-            Some(pod_status(object))
-        }
+        "Pod" if node.is_null() && binding == Binding::Own => return bind(api, object).await,
+        "Pod" if is_ours && !has_finished(object) => Some(pod_status(object)),
         "Service" if object["spec"]["type"] == "LoadBalancer" => {
             object["status"]["loadBalancer"]["ingress"]
                 .is_null()
@@ -131,7 +160,7 @@ async fn bind(api: &Api, pod: &Value) -> Result<()> {
 
 async fn finalise(api: &Api, pod: &Value) -> Result<()> {
     // What is left after the grace period is over waits for a finalizer, not for the node.
-    if pod["spec"]["nodeName"] != NAME || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
+    if pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
         return Ok(());
     }
     if !has_finished(pod) {
@@ -206,7 +235,10 @@ fn pod_status(pod: &Value) -> Value {
 }
 
 fn node_status() -> Value {
-    let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "10k"});
+    status_with(&json!({"cpu": "64", "memory": "256Gi", "pods": "10k"}))
+}
+
+fn status_with(resources: &Value) -> Value {
     json!({
         "capacity": resources,
         "allocatable": resources,

@@ -6,6 +6,7 @@ mod access;
 mod applying;
 mod brake;
 mod brokers;
+mod capacity;
 mod charts;
 mod checks;
 mod confinement;

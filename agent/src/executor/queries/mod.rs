@@ -10,7 +10,10 @@ use prost::Message;
 use towline_proto::v1::{Answer, Directive, Question, Surrender, question::Errand};
 
 use super::Executor;
-use crate::work::WorkKey;
+use crate::{
+    facts::{FitError, estimate_fit},
+    work::WorkKey,
+};
 
 /// Why a query has no answer. The broker shows this after the cluster's name.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +26,8 @@ enum QueryError {
     InstallCheck(#[from] install_check::InstallCheckError),
     #[error(transparent)]
     Images(#[from] images::ImagesError),
+    #[error(transparent)]
+    Fit(#[from] FitError),
     #[error("its agent does not know this errand; upgrade it")]
     Unknown,
     #[error("its agent does not hold work {0:?}")]
@@ -52,6 +57,14 @@ impl Executor {
             Some(Errand::Lookup(query)) => Ok(lookup::run(&self.context.secrets, &query).await?),
             Some(Errand::InstallCheck(query)) => Ok(install_check::run(self, &query).await?),
             Some(Errand::ImageQuery(query)) => Ok(images::run(self, &query).await?),
+            Some(Errand::FitQuery(query)) => {
+                let census = self.context.census.clone();
+                let rooms = estimate_fit(census, &self.context.secrets.member, query).await?;
+                Ok(Answer {
+                    rooms,
+                    ..Answer::default()
+                })
+            }
             None => Err(QueryError::Unknown),
         }
     }

@@ -111,6 +111,7 @@ impl TestAgent {
         let saved = Saved::load(&secrets).await.unwrap();
         let reports = Arc::new(Reports::default());
         let mut context = Context {
+            census: Arc::default(),
             secrets,
             membership: Membership {
                 broker_id: "broker".into(),

@@ -39,7 +39,7 @@ const WORKS_PER_MESSAGE: usize = 200;
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 /// What the agent offers its broker, by the controller that must be running for it.
-const CAPABILITIES: [(Controller, Capability); 11] = [
+const CAPABILITIES: [(Controller, Capability); 12] = [
     (Controller::Execution, Capability::Work),
     (Controller::Execution, Capability::SafeChange),
     (Controller::Execution, Capability::Chart),
@@ -47,6 +47,7 @@ const CAPABILITIES: [(Controller, Capability); 11] = [
     (Controller::Execution, Capability::Hold),
     (Controller::Execution, Capability::Images),
     (Controller::Execution, Capability::Delta),
+    (Controller::ClusterStatus, Capability::Fit),
     (Controller::WorkStatus, Capability::Status),
     (Controller::WorkStatus, Capability::Check),
     (Controller::ServiceExport, Capability::Services),

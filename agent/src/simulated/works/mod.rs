@@ -132,6 +132,14 @@ impl Works {
         self.held.iter().map(describe).collect()
     }
 
+    pub(super) fn pods(&self) -> u32 {
+        let objects = self.held.values().flat_map(Held::objects);
+        objects
+            .filter_map(|object| object.replicas)
+            .fold(0, u32::saturating_add)
+            .min(1 << 20)
+    }
+
     pub(super) fn installed(&self) -> Vec<WorkKey> {
         let held = self.held.iter();
         let installed = held.filter(|(_, held)| !held.objects().is_empty());

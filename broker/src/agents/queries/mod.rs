@@ -88,7 +88,11 @@ impl Queries {
         let cluster = fleet.clusters.get(host);
         let has = |needed| cluster.is_some_and(|it| it.agent.capabilities.contains(&needed));
         let is_able = has(Capability::Query)
-            && (has(Capability::Images) || !matches!(question, Errand::ImageQuery(_)));
+            && match question {
+                Errand::ImageQuery(_) => has(Capability::Images),
+                Errand::FitQuery(_) => has(Capability::Fit),
+                _ => true,
+            };
         let answer = match self.peers.route(host) {
             Route::Offline => return Err(QueryError::Offline),
             _ if !is_able => return Err(QueryError::Unsupported),

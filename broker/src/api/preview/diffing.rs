@@ -22,6 +22,7 @@ use crate::{
     content::{ContentCache, Purpose},
     diff::{ApplyObjects, Findings, Groups, Scope, Settings, compare_settings},
     fleet::{model::forecast::Forecast, records::Key, work::draft::Draft},
+    scheduler::{ScheduleError, Survey},
 };
 
 /// Clusters that one call asks, or renders a chart for, at a time.
@@ -38,12 +39,19 @@ pub(super) async fn run(
 ) -> Result<(), Status> {
     let UncommittedApply {
         before,
-        after,
+        mut after,
         drafts,
         outcomes,
         forecast,
         needs_confirmation,
     } = dry_run.apply;
+    for draft in drafts.iter() {
+        let foreseen = api
+            .scheduler
+            .foresee(&after, &draft.key, &draft.bundle)
+            .await;
+        after = foreseen.map_err(ScheduleError::from)?;
+    }
     let mut diff = Diff {
         api,
         caller,
@@ -145,10 +153,29 @@ async fn heading(diff: &Diff, draft: &Draft, outcome: ApplyOutcome) -> Result<Wo
     if work.spec.suspend {
         warnings.push("it is suspended, so nothing changes on a cluster until that ends".into());
     }
+    warnings.extend(work.schedule.shortfall.iter().map(|it| it.message.clone()));
+    let mut shares = Vec::new();
+    if work.is_scheduled() {
+        let survey = Survey {
+            key,
+            before: &diff.before,
+            after: &diff.after,
+            cluster: None,
+            unstored: Some(&draft.bundle),
+            purpose: Purpose::Preview,
+        };
+        shares = diff
+            .api
+            .scheduler
+            .shares(survey)
+            .await
+            .map_err(ScheduleError::from)?;
+    }
     Ok(WorkDiff {
         outcome: outcome.to_string(),
         settings,
         warnings,
+        shares,
         ..WorkDiff::default()
     })
 }

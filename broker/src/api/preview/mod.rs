@@ -22,6 +22,7 @@ use crate::{
     },
     content::ContentMaker,
     fleet::records::AssignmentKey,
+    scheduler::Scheduler,
     state::State,
     store::bundles::Bundles,
 };
@@ -33,6 +34,7 @@ pub(crate) struct PreviewApi {
     pub(crate) queries: Arc<Queries>,
     pub(crate) applier: Applier,
     pub(crate) maker: Arc<ContentMaker>,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) stop: CancellationToken,
 }
 

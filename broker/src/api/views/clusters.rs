@@ -102,5 +102,6 @@ fn settings_view(settings: &ClusterSettings) -> Option<v1::ClusterSpec> {
         windows: settings.windows.iter().map(window_view).collect(),
         taints: settings.taints.iter().map(view).collect(),
         vars: settings.vars.clone(),
+        headroom: settings.headroom.clone(),
     })
 }

@@ -102,7 +102,7 @@ impl WorkApi {
             };
             return Ok(v1::ExplainPlacementResponse {
                 choices,
-                next_page_token: String::new(),
+                ..Default::default()
             });
         }
         let after = paging::after(&request.page_token)?;
@@ -113,6 +113,7 @@ impl WorkApi {
         Ok(v1::ExplainPlacementResponse {
             choices,
             next_page_token,
+            shares: Vec::new(),
         })
     }
 }

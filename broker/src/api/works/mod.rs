@@ -5,6 +5,7 @@ mod images;
 mod mask;
 mod outline;
 mod patch;
+mod rebalance;
 mod rollouts;
 mod scope;
 mod turns;
@@ -52,6 +53,7 @@ use crate::{
         work::{delete::delete_work, revisions::kept_revision},
     },
     render,
+    scheduler::Scheduler,
     state::State,
     store::bundles::Bundles,
 };
@@ -62,6 +64,7 @@ pub(crate) struct WorkApi {
     pub(crate) bundles: Arc<Bundles>,
     pub(crate) queries: Arc<Queries>,
     pub(crate) applier: Applier,
+    pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) stop: CancellationToken,
 }
 
@@ -273,7 +276,19 @@ impl WorkService for WorkApi {
         request: Request<v1::ExplainPlacementRequest>,
     ) -> Reply<v1::ExplainPlacementResponse> {
         let (caller, request) = authenticated_for_status(&self.state, &self.sessions, request)?;
-        reply(self.page_of_choices(&caller, &request)?)
+        let mut page = self.page_of_choices(&caller, &request)?;
+        if request.with_shares {
+            page.shares = self.shares(&caller, &request).await?;
+        }
+        reply(page)
+    }
+
+    async fn rebalance_work(
+        &self,
+        request: Request<v1::RebalanceWorkRequest>,
+    ) -> Reply<v1::RebalanceWorkResponse> {
+        let (caller, request) = authenticated(&self.state, request)?;
+        reply(self.rebalance(&caller, &request).await?)
     }
 
     async fn list_revisions(

@@ -32,10 +32,13 @@ pub(crate) fn point_at_revision(
         next.rendering = None;
         return;
     };
-    let recipe = recipe(tx, &key.cluster, revision, next.shares.as_deref());
+    let recipe = recipe(tx, &key.cluster, revision, Some(next));
+    let lacks_share = work.divides_replicas()
+        && work.is_scheduled()
+        && recipe.as_ref().is_none_or(|it| it.portions.is_none());
     // The renderer also notes what a chart leaves behind.
     let must_wait = tx.defers_content || next.awaits_rendering() || next.running_chart().is_some();
-    if recipe.is_none() && (next.digest() == Some(revision.digest) || !must_wait) {
+    if recipe.is_none() && !lacks_share && (next.digest() == Some(revision.digest) || !must_wait) {
         next.desired = Desired::Run {
             revision: revision.number,
             digest: revision.digest,
@@ -46,8 +49,14 @@ pub(crate) fn point_at_revision(
     let lacks_facts =
         revision.chart().is_some() && recipe.as_ref().is_none_or(|it| it.facts.is_none());
     let inputs = hash_inputs(tx, &key.cluster, revision, recipe);
-    let known = next.rendering.as_ref().filter(|it| it.inputs == inputs);
+    // A Work that has left the scheduler waits for it no longer.
+    let is_stranded = next.awaits_share() && !work.is_scheduled();
+    let known = next
+        .rendering
+        .as_ref()
+        .filter(|it| it.inputs == inputs && !is_stranded);
     let state = match known.map(|rendering| &rendering.state) {
+        _ if lacks_share => RenderState::AwaitsShare,
         _ if lacks_facts || awaits_claims(tx, &key.cluster, revision) => RenderState::AwaitsClaims,
         None | Some(RenderState::AwaitsClaims) => RenderState::NotYet,
         Some(state) => state.clone(),

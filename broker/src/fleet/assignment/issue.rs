@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use towline_common::model::bundle::Digest;
+use towline_common::model::{bundle::Digest, states::AssignmentState};
 
 use super::{soak::update_soak, withheld_directive::review_directive};
 use crate::fleet::{
     model::{fleet::Fleet, tx::Tx},
-    records::{Assignment, AssignmentKey, Divergence},
+    records::{Allotment, Assignment, AssignmentKey, Divergence},
 };
 
 /// When an agent gets a new directive.
@@ -70,6 +70,11 @@ pub(crate) fn issue(tx: &mut Tx, key: &AssignmentKey, mut next: Assignment, noti
         next.delta_base = next.digest().and_then(|_| delta_base_after(old));
     }
     update_arriving(tx, key, &mut next);
+    let was_waiting =
+        old.is_some_and(|old| old.awaits_share() && old.revision() == next.revision());
+    if next.awaits_share() && !was_waiting {
+        tx.call_scheduler(&key.work_key());
+    }
     if old != Some(&next) {
         tx.put_assignment(key, Some(next));
     }
@@ -84,12 +89,23 @@ fn delta_base_after(old: &Assignment) -> Option<Arc<Digest>> {
     old.delta_base.clone().or(sent)
 }
 
-/// Clears `arriving` once the copy has arrived.
+/// Clears `arriving` once the copy has arrived, and ends its reservation when no more pods will come.
 pub(crate) fn update_arriving(fleet: &Fleet, key: &AssignmentKey, next: &mut Assignment) {
-    if next.arriving
-        && let Some(work) = fleet.works.get(&key.work_key())
-        && work.has_arrived(next)
-    {
-        next.arriving = false;
+    if !next.arriving && next.reservation().is_none() {
+        return;
     }
+    let has_arrived = fleet
+        .works
+        .get(&key.work_key())
+        .is_some_and(|work| work.has_arrived(next));
+    next.arriving &= !has_arrived;
+    let answer = next.answer().filter(|_| next.has_content());
+    let has_failed = answer.is_some_and(|it| it.state == AssignmentState::Failed)
+        || next.render_failure().is_some();
+    if (has_arrived || has_failed)
+        && let Some(allotment) = next.allotment.as_mut().map(Arc::make_mut)
+    {
+        allotment.reservation = None;
+    }
+    next.allotment.take_if(|it| **it == Allotment::default());
 }

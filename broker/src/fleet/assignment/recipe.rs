@@ -15,28 +15,32 @@ use super::{
 use crate::{
     fleet::{
         model::fleet::Fleet,
-        records::{Key, Revision},
+        records::{Assignment, Key, Revision},
     },
     render::{Recipe, in_workspace},
 };
 
-/// None if the revision's bundle goes as it is.
+/// None if the revision's bundle goes as it is. Without an assignment, no replicas are divided.
 pub(crate) fn recipe(
     fleet: &Fleet,
     key: &Key,
     revision: &Revision,
-    shares: Option<&BTreeMap<u32, u32>>,
+    assignment: Option<&Assignment>,
 ) -> Option<Recipe> {
-    let shares = shares
+    let allotment = assignment.and_then(|it| it.allotment.as_ref());
+    let portions = allotment.and_then(|it| it.portions.get(&revision.number));
+    let shares = assignment
+        .and_then(|it| it.shares.as_deref())
         .into_iter()
         .flatten()
         .filter(|(total, _)| revision.replicas.contains(total));
     let mut recipe = Recipe {
         shares: shares.map(|(total, share)| (*total, *share)).collect(),
+        portions: portions.cloned(),
         ..Recipe::default()
     };
     let Some(template) = &revision.template else {
-        return (!recipe.shares.is_empty()).then_some(recipe);
+        return (recipe != Recipe::default()).then_some(recipe);
     };
     let cluster = fleet.clusters.get(key)?;
     let overrides = template.targets.overrides.iter().enumerate();
@@ -71,9 +75,8 @@ fn applies_to(change: &Override, cluster: &str, labels: &Labels) -> bool {
 
 /// The [`recipe`] for the latest revision.
 pub(crate) fn latest_recipe(fleet: &Fleet, work: &Key, cluster: &Key) -> Option<Recipe> {
-    let assignment = fleet.assignment(work, &cluster.name);
-    let shares = assignment.and_then(|assignment| assignment.shares.as_deref());
-    recipe(fleet, cluster, &fleet.works.get(work)?.latest, shares)
+    let assignment = fleet.assignment(work, &cluster.name).map(|it| &**it);
+    recipe(fleet, cluster, &fleet.works.get(work)?.latest, assignment)
 }
 
 /// The [`latest_recipe`] of each cluster that the Work belongs on.

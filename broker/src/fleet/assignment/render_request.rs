@@ -47,7 +47,7 @@ impl RenderRequest {
     /// The Work need not be assigned to the cluster.
     pub(crate) fn of(fleet: &Fleet, at: &AssignmentKey, revision: &Revision) -> Self {
         let assignment = fleet.assignments.get(at).map(Arc::as_ref);
-        let shares = assignment.and_then(|assignment| assignment.shares.as_deref());
+
         let running = assignment.and_then(Assignment::running_chart);
         let presence = assignment.map_or(Presence::NeverSent, presence);
         let is_in_doubt = assignment.is_some_and(is_in_doubt);
@@ -56,7 +56,7 @@ impl RenderRequest {
             at: at.clone(),
             revision: revision.number,
             bundle: revision.digest,
-            recipe: recipe(fleet, &at.cluster, revision, shares),
+            recipe: recipe(fleet, &at.cluster, revision, assignment),
             template: revision.template.clone(),
             reusable: assignment.map_or_else(Vec::new, |it| reusable_outputs(it, revision)),
             running: running.map(|it| (it.output, it.removal_spec.clone())),

@@ -113,6 +113,10 @@ fn explain_render_failure(key: &AssignmentKey, assignment: &Assignment) -> Expla
 
 fn explain_awaited_inputs(assignment: &Assignment) -> Explanation {
     match assignment.render_state() {
+        Some(RenderState::AwaitsShare) => Explanation::new(
+            "Scheduling",
+            "the replicas of its revision have yet to be divided",
+        ),
         Some(RenderState::AwaitsCluster) => Explanation::new(
             "AwaitingCluster",
             "its chart needs an answer from the cluster, whose agent has yet to give it",

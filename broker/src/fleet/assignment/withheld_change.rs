@@ -24,7 +24,11 @@ pub(crate) fn set_revision(
     let mut moved = next.clone();
     point_at_revision(tx, key, &mut moved, work, pinned.or(wanted));
     if let Some(change) = change_between(next, &moved) {
-        moved.urgent = change == WithheldChange::Revision && is_urgent(work, next, &moved);
+        moved.urgent = match change {
+            WithheldChange::Revision => is_urgent(work, next, &moved),
+            // Its share is part of the change that has been waiting for it.
+            _ => next.urgent && next.awaits_share(),
+        };
         let for_pin = is_at_pin.then(Wait::default);
         match for_pin.or_else(|| Barrier::at(tx, key, work, tx.now).to_change(moved.urgent)) {
             Some(wait) => {

@@ -25,7 +25,14 @@ pub(crate) fn describe_settings_edit(old: &ClusterSettings, new: &ClusterSetting
         .map(|taint| format!("taint {taint}-"));
     let vars = changed_names("var", &old.vars, &new.vars);
     let windows = (old.windows != new.windows).then(|| count(new.windows.len(), "window"));
-    list_some(added.chain(removed).chain(windows).chain(vars))
+    let headroom = changed_names("headroom", &old.headroom, &new.headroom);
+    list_some(
+        added
+            .chain(removed)
+            .chain(windows)
+            .chain(headroom)
+            .chain(vars),
+    )
 }
 
 pub(crate) fn describe_secrets_edit(old: &ClusterSecrets, new: &ClusterSecrets) -> String {

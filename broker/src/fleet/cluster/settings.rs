@@ -1,4 +1,4 @@
-//! A cluster's taints, windows, vars and secrets.
+//! A cluster's taints, windows, headroom, vars and secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,9 @@ use towline_common::model::{
     AtField, Invalid,
     manifest::secret::REDACTED,
     names::{LabelError, check_label_key, check_label_value},
+    quantity::Quantity,
     states::{ApplyOutcome, TaintEffect},
+    text::quote,
 };
 use towline_proto::v1;
 
@@ -22,6 +24,7 @@ use crate::fleet::{
 };
 
 const MAX_TAINTS: usize = 64;
+const MAX_HEADROOM_RESOURCES: usize = 64;
 
 /// Of a cluster's vars, and again of its secrets. They are in the broker's memory for every
 /// cluster.
@@ -50,7 +53,34 @@ pub(crate) fn read_settings(spec: v1::ClusterSpec) -> Result<ClusterSettings, In
     add_taints(&mut settings.taints, spec.taints, "spec.taints")?;
     edit_values(&mut settings.vars, spec.vars, &[]).at("spec.vars")?;
     settings.windows = read_windows(spec.windows).map_err(|invalid| invalid.within("spec"))?;
+    check_headroom(&spec.headroom).map_err(|invalid| invalid.within("spec"))?;
+    settings.headroom = spec.headroom;
     Ok(settings)
+}
+
+fn check_headroom(headroom: &Values) -> Result<(), Invalid> {
+    if headroom.len() > MAX_HEADROOM_RESOURCES {
+        return Err(Invalid::new(
+            "headroom",
+            format!("it is over the limit of {MAX_HEADROOM_RESOURCES} resources"),
+        ));
+    }
+    for (resource, amount) in headroom {
+        check_label_key(resource).at("headroom")?;
+        let is_known = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&resource.as_str());
+        if !is_known && !resource.contains('/') && !resource.starts_with("hugepages-") {
+            let problem = format!(
+                "{} is not a resource such as cpu, memory or nvidia.com/gpu",
+                quote(resource)
+            );
+            return Err(Invalid::new("headroom", problem));
+        }
+        if Quantity::parse(amount).is_none_or(|it| it.milli < 0) {
+            let problem = format!("{} is not a quantity such as 64 or 256Gi", quote(amount));
+            return Err(Invalid::new(format!("headroom.{resource}"), problem));
+        }
+    }
+    Ok(())
 }
 
 fn read_taint(taint: v1::Taint) -> Result<Taint, Invalid> {
@@ -164,7 +194,7 @@ pub(crate) fn taint_clusters(
     Ok(())
 }
 
-/// Takes the vars, secrets, windows and `confirm` of `request`.
+/// Takes the vars, secrets, windows, headroom and `confirm` of `request`.
 pub(crate) fn configure_clusters(
     tx: &mut Tx,
     keys: &[Key],
@@ -180,6 +210,10 @@ pub(crate) fn configure_clusters(
     let drafts = draft_settings(tx, keys, |settings| {
         if let Some(windows) = &windows {
             settings.windows.clone_from(windows);
+        }
+        if let Some(headroom) = &request.headroom {
+            check_headroom(&headroom.resources)?;
+            settings.headroom.clone_from(&headroom.resources);
         }
         edit_values(
             &mut settings.vars,

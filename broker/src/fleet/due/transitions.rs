@@ -55,7 +55,8 @@ fn work_transition(before: &Fleet, after: &Fleet, key: &Key) -> Option<Transitio
     // the counts alone.
     let counts = after.state_counts(key);
     let rollout_has_ended = old_work.is_rolling_out() && !work.is_rolling_out();
-    if counts == before.state_counts(key) && !rollout_has_ended {
+    let is_now_placed = old_work.schedule.seeks_clusters() && !work.schedule.seeks_clusters();
+    if counts == before.state_counts(key) && !rollout_has_ended && !is_now_placed {
         return None;
     }
     let troubles = [

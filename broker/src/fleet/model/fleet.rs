@@ -70,6 +70,8 @@ pub(crate) struct Fleet {
     pub(in crate::fleet) divisions: Divisions,
     /// Works on which time has a bearing: those with a rollout or a failover.
     pub(in crate::fleet) timed: OrdSet<Key>,
+    /// By [`Work::is_scheduled`].
+    pub(crate) scheduled: OrdSet<Key>,
     pub(crate) unrendered: OrdSet<AssignmentKey>,
     /// By [`Assignment::is_render_stalled`].
     pub(crate) stalled_renders: OrdSet<AssignmentKey>,
@@ -279,6 +281,15 @@ impl Fleet {
         let assigned = clusters_of(&self.arrivals, work);
         let awaited = self.works.get(work).map(|work| &work.awaited);
         assigned.chain(awaited.into_iter().flatten())
+    }
+
+    /// Whether a copy of the Work that is leaving must wait for others.
+    pub(crate) fn is_moving(&self, work: &Key) -> bool {
+        let seeks_clusters = self
+            .works
+            .get(work)
+            .is_some_and(|it| it.schedule.seeks_clusters());
+        seeks_clusters || self.arrivals_of(work).next().is_some()
     }
 
     pub(crate) fn retained_on<'a>(

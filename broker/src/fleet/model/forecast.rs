@@ -15,6 +15,7 @@ pub(crate) struct ChartObjects {
     pub(crate) places: BTreeSet<Place>,
     /// The numbers of replicas that its workloads ask for.
     pub(crate) replicas: BTreeSet<u32>,
+    pub(crate) divides_by_workload: bool,
     pub(crate) running: RunningChart,
 }
 

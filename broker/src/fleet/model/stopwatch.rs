@@ -95,7 +95,12 @@ impl Stopwatch {
     /// Whether a cluster has used up the time that it had, and has had its chance to be heard since
     /// any interruption.
     pub(crate) fn has_run_out(&self, since: u64, allowed: Duration) -> bool {
-        self.since(since) >= allowed && self.uninterrupted >= allowed.min(HEARTBEAT_TIMEOUT)
+        self.since(since) >= allowed && self.has_heard_enough(allowed)
+    }
+
+    /// Whether a cluster that has `allowed` in all has had its chance since any interruption.
+    pub(crate) fn has_heard_enough(&self, allowed: Duration) -> bool {
+        self.uninterrupted >= allowed.min(HEARTBEAT_TIMEOUT)
     }
 }
 

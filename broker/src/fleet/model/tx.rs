@@ -266,6 +266,14 @@ impl Tx {
         self.put_work(key, Some(work));
     }
 
+    /// Has the scheduler look at a Work, if it is one of its own. Any plan that it has in hand is void.
+    pub(in crate::fleet) fn call_scheduler(&mut self, key: &Key) {
+        let due = Some(self.sequence);
+        if self.scheduled.contains(key) && self.works[key].schedule.due != due {
+            self.edit_work(key, |work| Arc::make_mut(&mut work.schedule).due = due);
+        }
+    }
+
     /// A change of owner is an edit, and makes no revision.
     pub(in crate::fleet) fn clear_owner(&mut self, key: &Key) {
         let version = self.sequence;
@@ -284,6 +292,10 @@ impl Tx {
         let is_timed = work.as_ref().is_some_and(Work::is_timed);
         if is_timed != self.timed.contains(key) {
             set_member(&mut self.fleet.timed, key.clone(), is_timed);
+        }
+        let is_scheduled = work.as_ref().is_some_and(Work::is_scheduled);
+        if is_scheduled != self.scheduled.contains(key) {
+            set_member(&mut self.fleet.scheduled, key.clone(), is_scheduled);
         }
         if let Some(old) = put(&mut self.fleet.works, key, work) {
             for revision in old.revisions() {

@@ -16,19 +16,23 @@ const DEFAULT: &[&str] = &[
     "ClusterUnknown",
     "FreezeRecovered",
     "Frozen",
+    "ReplicasRescheduled",
     "RolloutHalted",
     "RolloutRolledBack",
     "SourceFailed",
     "Thawed",
     "WorkDegraded",
     "WorkFailed",
+    "WorkFailedBack",
     "WorkFailedOver",
     "WorkHealthy",
     "WorkHealthyAgain",
+    "WorkLacksCapacity",
 ];
 
 const OTHERS: &[&str] = &[
     "AssignmentDiverged",
+    "AutoscalerBoundsMoved",
     "ClusterApproved",
     "ClusterAwaitingApproval",
     "ClusterConfigured",
@@ -70,9 +74,11 @@ const OTHERS: &[&str] = &[
     "TunnelRequests",
     "WorkApplied",
     "WorkDeleted",
+    "WorkRebalanced",
     "WorkRecovered",
     "WorkRemoved",
     "WorkRevived",
+    "WorkScheduled",
     "WorkspaceConfigured",
 ];
 

@@ -10,7 +10,9 @@ use crate::fleet::{
         withheld_change::set_revision,
     },
     model::tx::Tx,
-    records::{Assignment, AssignmentKey, Cluster, Desired, Divergence, Shares, Step, Work},
+    records::{
+        Allotment, Assignment, AssignmentKey, Cluster, Desired, Divergence, Shares, Step, Work,
+    },
     rollout::progress::update_progress,
 };
 
@@ -22,12 +24,52 @@ pub(crate) fn assign(
     shares: Shares,
     reissue: Reissue,
 ) {
-    let mut next = match tx.assignments.get(key) {
+    let mut next = as_chosen(tx, key, work, cluster);
+    next.shares = shares;
+    next.allotment = next.allotment.filter(|_| work.is_scheduled());
+    if !work.divides_replicas()
+        && let Some(allotment) = next.allotment.as_mut().map(Arc::make_mut)
+    {
+        allotment.portions.clear();
+        allotment.shrinks_to.clear();
+    }
+    store_chosen(tx, key, next, work, cluster, reissue);
+}
+
+/// [`assign`], for the scheduler. Copies that are leaving wait for one that `is_arriving`.
+pub(crate) fn allot(
+    tx: &mut Tx,
+    key: &AssignmentKey,
+    work: &Work,
+    cluster: &Cluster,
+    allotment: Allotment,
+    is_arriving: bool,
+) {
+    let mut next = as_chosen(tx, key, work, cluster);
+    next.shares = next
+        .shares
+        .filter(|_| allotment.portions.is_empty() && work.divides_replicas());
+    next.allotment = (allotment != Allotment::default()).then(|| Arc::new(allotment));
+    next.arriving |= is_arriving;
+    store_chosen(tx, key, next, work, cluster, Reissue::None);
+}
+
+fn as_chosen(tx: &mut Tx, key: &AssignmentKey, work: &Work, cluster: &Cluster) -> Assignment {
+    match tx.assignments.get(key) {
         Some(old) => without_removal(old),
         None => first_assignment(tx, key, work, cluster),
-    };
+    }
+}
+
+fn store_chosen(
+    tx: &mut Tx,
+    key: &AssignmentKey,
+    mut next: Assignment,
+    work: &Work,
+    cluster: &Cluster,
+    reissue: Reissue,
+) {
     next.suspend = work.spec.suspend;
-    next.shares = shares;
     next.weight = weight_in(work, cluster);
     let revision = update_progress(tx, key, &mut next, work, cluster);
     set_revision(tx, key, &mut next, work, revision);

@@ -31,7 +31,7 @@ pub(crate) fn replica_weight(division: &DivideReplicas, labels: &Labels) -> u32 
 }
 
 /// None unless the Work's replicas are divided.
-pub(super) fn weight_in(work: &Work, cluster: &Cluster) -> Option<u32> {
+pub(crate) fn weight_in(work: &Work, cluster: &Cluster) -> Option<u32> {
     let division = work.placement().divide_replicas.as_ref()?;
     Some(replica_weight(division, &cluster.meta.labels))
 }
@@ -74,12 +74,12 @@ pub(crate) fn replica_shares(
 
 /// A claim to one more replica.
 #[derive(PartialEq, Eq)]
-pub(super) struct Bid<R, P> {
-    pub(super) weight: u64,
+pub(crate) struct Bid<R, P> {
+    pub(crate) weight: u64,
     /// How many it has without that one.
-    pub(super) seats: u64,
-    pub(super) rank: R,
-    pub(super) party: P,
+    pub(crate) seats: u64,
+    pub(crate) rank: R,
+    pub(crate) party: P,
 }
 
 impl<R: Ord, P: Eq> Ord for Bid<R, P> {

@@ -81,8 +81,10 @@ pub(crate) fn place_edited<'a>(tx: &mut Tx, keys: impl IntoIterator<Item = &'a K
 }
 
 fn place_on_edited(tx: &mut Tx, key: &Key, work: &Work, edited: &Edited<'_>) {
+    let is_scheduled = work.is_scheduled();
     let placement = work.placement();
-    if chooses_as_a_whole(placement)
+    if !is_scheduled
+        && chooses_as_a_whole(placement)
         && let Some(vacancy) = bearing_on_others(tx, key, work, edited)
     {
         if !move_shares(tx, key, edited.keys().copied(), None) {
@@ -93,8 +95,10 @@ fn place_on_edited(tx: &mut Tx, key: &Key, work: &Work, edited: &Edited<'_>) {
     for cluster in edited.values() {
         let candidate = cluster.candidate;
         let old = cluster.assignment(key);
-        // A Work that chooses as a whole has enough clusters, and keeps them.
-        if old.is_none() && chooses_as_a_whole(placement) {
+        // A Work that chooses as a whole has enough clusters, and keeps them. The scheduler sees a new
+        // cluster for itself.
+        let gains_none = is_scheduled || chooses_as_a_whole(placement);
+        if old.is_none() && gains_none {
             continue;
         }
         let is_allowed = filter_reason(tx, key, work, candidate.key, candidate.cluster).is_none();
@@ -102,8 +106,13 @@ fn place_on_edited(tx: &mut Tx, key: &Key, work: &Work, edited: &Edited<'_>) {
         match old {
             None if is_allowed => assign(tx, &at(), work, candidate.cluster, None, Reissue::None),
             None => {}
-            Some(_) if !is_allowed => unassign(tx, &at(), work, Reissue::None),
-            Some(old) if old.is_leaving() && chooses_as_a_whole(placement) => {}
+            Some(old) if !is_allowed => {
+                if !old.is_leaving() {
+                    tx.call_scheduler(key);
+                }
+                unassign(tx, &at(), work, Reissue::None);
+            }
+            Some(old) if old.is_leaving() && gains_none => {}
             Some(old) if is_the_same_on_any_cluster(work, old) => {}
             Some(old) => {
                 let shares = old.shares.clone();
@@ -240,11 +249,16 @@ pub(crate) fn place_without(tx: &mut Tx, cluster: &Key, had: &[(AssignmentKey, A
         if work.awaited.contains(&cluster.name) {
             tx.touch_work(key);
         }
+        if work.schedule.displaced.contains_key(&cluster.name) {
+            tx.call_scheduler(key);
+        }
     }
     for (at, old) in had.iter().filter(|(_, old)| !old.is_leaving()) {
         let key = &at.work_key();
+        tx.call_scheduler(key);
         let work = fleet.works.get(key);
-        let Some(work) = work.filter(|it| chooses_as_a_whole(it.placement())) else {
+        let Some(work) = work.filter(|it| chooses_as_a_whole(it.placement()) && !it.is_scheduled())
+        else {
             continue;
         };
         // The replicas of a cluster that had failed over are with the others already.

@@ -1,11 +1,14 @@
 //! Tells why a cluster was not chosen for a Work.
 
-use towline_common::model::{selector, states::CORDON};
+use towline_common::model::{
+    selector,
+    states::{CORDON, DivideBy},
+};
 
 use super::filter::{FilterReason, filter_reason};
 use crate::fleet::{
     assignment::status::Explanation,
-    model::fleet::Fleet,
+    model::{assignment_state::Connectivity, fleet::Fleet},
     records::{Cluster, Key, Work},
     status::cluster::cluster_condition,
 };
@@ -53,6 +56,7 @@ pub(crate) fn explain_not_chosen(
             Explanation::new("FailedOver", message)
         }
         None if fleet.holds(key, &at.name) => return None,
+        None if work.is_scheduled() => explain_unscheduled(fleet, key, work, at),
         None if fleet.state_counts(key).targets() < placement.count() => Explanation::new(
             "NotReady",
             "a Work with failoverAfter goes only to a cluster that is Ready",
@@ -64,4 +68,35 @@ pub(crate) fn explain_not_chosen(
         }
     };
     Some(explanation)
+}
+
+/// For a cluster that the placement allows.
+fn explain_unscheduled(fleet: &Fleet, key: &Key, work: &Work, at: &Key) -> Explanation {
+    let schedule = &work.schedule;
+    let count = work.placement().count;
+    let displaced = schedule.displaced.get(&at.name).filter(|it| !it.is_over);
+    let takes_all = count.is_none() && work.divides_by().is_none_or(|by| by == DivideBy::Weights);
+    if let Some(displacement) = displaced {
+        let message = format!("others took its place, as {}", displacement.trouble);
+        Explanation::new("FailedOver", message)
+    } else if schedule.due.is_some() {
+        Explanation::new("Scheduling", "the broker is choosing the Work's clusters")
+    } else if let Some(count) = count.filter(|count| fleet.state_counts(key).targets() >= *count) {
+        Explanation::new(
+            "CountReached",
+            format!("placement.count is {count}, and others were chosen"),
+        )
+    } else if !takes_all && schedule.shortfall.is_none() {
+        Explanation::new("NotNeeded", "the replicas are on other clusters")
+    } else if fleet.connectivity(at) != Connectivity::Up {
+        Explanation::new(
+            "NotReady",
+            "this placement goes only to a cluster that is Ready",
+        )
+    } else {
+        Explanation::new(
+            "DoesNotFit",
+            "it lacks room for the Work's pods, does not serve its kinds, or cannot say",
+        )
+    }
 }

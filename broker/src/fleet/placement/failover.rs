@@ -38,7 +38,7 @@ pub(crate) fn next_failover_action(
     work: &Work,
     stopwatch: &Stopwatch,
 ) -> Option<FailoverAction> {
-    let after = work.failover_after()?;
+    let after = work.failover_after().filter(|_| !work.is_scheduled())?;
     let is_frozen = freezes_of_work(fleet, key).next().is_some();
     if work.deletion.is_some() || work.spec.suspend || is_frozen {
         return None;
@@ -161,7 +161,7 @@ impl WorkClusters<'_> {
 }
 
 /// Then the fault is more likely on the broker's side of the network.
-fn is_mostly_silent(fleet: &Fleet, workspace: &Name) -> bool {
+pub(crate) fn is_mostly_silent(fleet: &Fleet, workspace: &Name) -> bool {
     let mut silent = 0;
     let mut heard = 0;
     for (key, cluster) in within(&fleet.clusters, workspace, Name::default()) {
@@ -209,4 +209,30 @@ pub(crate) fn fail_over(tx: &mut Tx, key: &Key) {
         tx.put_work(key, Some(work));
         place_work(tx, key, Reissue::None);
     }
+}
+
+/// Gives the clusters that failed over, and are back, their share of the replicas again.
+pub(crate) fn readmit_failed_over(tx: &mut Tx, key: &Key) {
+    let Some(work) = tx
+        .live_work(key)
+        .filter(|work| work.placement().count.is_none())
+    else {
+        return;
+    };
+    let returned = WorkClusters {
+        fleet: tx,
+        key,
+        work,
+    }
+    .returned();
+    if returned.is_empty() {
+        return;
+    }
+    tx.record_action(
+        Event::new("WorkRebalanced", format!("to {}", list_some(&returned))).on_work(key),
+    );
+    tx.edit_work(key, |work| {
+        work.failed_over.retain(|name| !returned.contains(name))
+    });
+    place_work(tx, key, Reissue::None);
 }

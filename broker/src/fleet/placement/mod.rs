@@ -7,7 +7,7 @@
 //!
 //! `edits` does only as much of that as a change of clusters needs, with `redivide` for step 3.
 //! `failover` replaces clusters that stay silent, and `explain` tells users why a cluster was not
-//! chosen.
+//! chosen. Of a Work that `fleet::schedule` places, only step 1 is done here, by `scheduled`.
 
 pub(crate) mod assign;
 pub(crate) mod choose;
@@ -18,4 +18,5 @@ pub(crate) mod failover;
 pub(crate) mod filter;
 pub(crate) mod place;
 mod redivide;
+pub(crate) mod scheduled;
 pub(crate) mod spread;

@@ -12,6 +12,7 @@ use super::{
     choose::{choose_among, choose_clusters},
     divide::replica_shares,
     filter::{Candidate, candidates_among, filter_reason},
+    scheduled::keep_allowed,
 };
 use crate::fleet::{
     assignment::{issue::Reissue, removal::unassign},
@@ -37,6 +38,16 @@ pub(super) enum Vacancy {
 
 /// Brings one Work's assignments in line with it.
 pub(crate) fn place_work(tx: &mut Tx, key: &Key, reissue: Reissue) {
+    if tx.scheduled.contains(key) {
+        return keep_allowed(tx, key, reissue);
+    }
+    if tx
+        .works
+        .get(key)
+        .is_some_and(|work| work.schedule != Arc::default())
+    {
+        tx.edit_work(key, |work| work.schedule = Arc::default());
+    }
     let fleet = &Fleet::clone(tx);
     let Some(work) = fleet.works.get(key) else {
         return;

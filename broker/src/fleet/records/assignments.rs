@@ -17,6 +17,7 @@ use super::{
     holds::{Pin, Withheld, WithheldChange, WithheldDirective},
     removal::RemovalSpec,
     rollouts::{RolloutProgress, Step},
+    schedules::{Allotment, Reservation},
 };
 
 /// A cluster's share of each number of replicas. None unless they are divided.
@@ -120,6 +121,9 @@ pub(crate) struct Assignment {
         skip_serializing_if = "Option::is_none"
     )]
     pub(crate) delta_base: Option<Arc<Digest>>,
+    /// Set only under [`Work::is_scheduled`](super::Work::is_scheduled).
+    #[serde(rename = "allotment", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) allotment: Option<Arc<Allotment>>,
 }
 
 impl Assignment {
@@ -152,6 +156,7 @@ impl Assignment {
             soak: None,
             breach: None,
             delta_base: None,
+            allotment: None,
         }
     }
 
@@ -229,6 +234,14 @@ impl Assignment {
 
     pub(crate) fn awaits_rendering(&self) -> bool {
         self.render_state() == Some(&RenderState::NotYet)
+    }
+
+    pub(crate) fn awaits_share(&self) -> bool {
+        self.render_state() == Some(&RenderState::AwaitsShare)
+    }
+
+    pub(crate) fn reservation(&self) -> Option<Reservation> {
+        self.allotment.as_ref()?.reservation
     }
 
     /// It will be rendered again, though its inputs stay the same.
@@ -412,6 +425,9 @@ pub(crate) enum RenderState {
     /// It takes claims or has a chart, and the cluster's agent has yet to send its first facts.
     #[serde(rename = "AwaitsClaims")]
     AwaitsClaims,
+    /// The scheduler has yet to divide the revision's replicas.
+    #[serde(rename = "AwaitsShare")]
+    AwaitsShare,
     #[serde(rename = "Done")]
     Done,
     #[serde(rename = "Failed")]

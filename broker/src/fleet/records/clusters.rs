@@ -74,6 +74,9 @@ pub(crate) struct ClusterSettings {
     pub(crate) vars: BTreeMap<String, String>,
     #[serde(rename = "windows", default, skip_serializing_if = "is_default")]
     pub(crate) windows: Vec<Window>,
+    /// Quantities by resource name.
+    #[serde(rename = "headroom", default, skip_serializing_if = "is_default")]
+    pub(crate) headroom: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -38,9 +38,11 @@ use super::{
     removal::{MarkedObject, RemovalSpec},
     revisions::{ContentSummary, Dependency, RequiredVariables, Revision, Template},
     rollouts::{Phase, Rollout, RolloutProgress, Step},
+    schedules::{Allotment, Displacement, Reservation, Schedule, Shortfall, Timer, Trouble},
     sources::{AppliedRevision, Source, SyncFailure},
     works::{DeleteRequest, Owner, Work},
 };
+use crate::render::Portion;
 
 #[track_caller]
 fn assert_stored_as<T: Serialize + DeserializeOwned>(record: T, stored: Value) {
@@ -166,6 +168,10 @@ fn an_assignment_is_stored_as_it_always_was() {
         soak: Some(encoded()),
         breach: Some(encoded()),
         delta_base: Some(Arc::new(DIGEST)),
+        allotment: Some(Arc::new(Allotment {
+            stands_in: true,
+            ..Allotment::default()
+        })),
     };
     let stored = json!({
         "sequence": 1, "ordered_at": 2, "lacks_health_rules": true,
@@ -175,7 +181,7 @@ fn an_assignment_is_stored_as_it_always_was() {
             "sequence": 5, "state": "Healthy", "time": 6, "status": "AQID", "is_carried": true,
             "objects": digest_json(),
         },
-        "delta_base": digest_json(), "weight": 22,
+        "delta_base": digest_json(), "weight": 22, "allotment": {"stands_in": true},
         "rendering": {
             "revision": 7, "inputs": digest_json(), "progress": {"Failed": "why"},
             "change": 17, "confirmed": true,
@@ -260,6 +266,7 @@ fn the_other_variants_are_stored_as_they_always_were() {
         [
             RenderState::NotYet,
             RenderState::AwaitsClaims,
+            RenderState::AwaitsShare,
             RenderState::Done,
             RenderState::Retrying("why".into()),
             RenderState::Held("why".into()),
@@ -267,7 +274,7 @@ fn the_other_variants_are_stored_as_they_always_were() {
             RenderState::AwaitsDependency(name("db")),
         ],
         json!([
-            "NotYet", "AwaitsClaims", "Done", {"Retrying": "why"}, {"Held": "why"},
+            "NotYet", "AwaitsClaims", "AwaitsShare", "Done", {"Retrying": "why"}, {"Held": "why"},
             "AwaitsCluster", {"AwaitsDependency": "db"},
         ]),
     );
@@ -353,6 +360,7 @@ fn a_cluster_is_stored_as_it_always_was() {
         settings: ClusterSettings {
             taints: [taint].into(),
             vars: labels(),
+            headroom: [("cpu".into(), "64".into())].into(),
             windows: vec![Window {
                 cron: "c".into(),
                 duration: "d".into(),
@@ -377,7 +385,7 @@ fn a_cluster_is_stored_as_it_always_was() {
         "settings": {
             "taints": [{"key": "k", "value": "v", "effect": "NoExecute"}],
             "vars": {"env": "prod"},
-            "windows": [{"cron": "c", "duration": "d", "time_zone": "z"}],
+            "windows": [{"cron": "c", "duration": "d", "time_zone": "z"}], "headroom": {"cpu": "64"},
         },
         "windows_author": "ann",
         "strays": {"web": {"sequence": 8, "revision": 9, "digest": digest_json()}},
@@ -410,6 +418,7 @@ fn revision() -> Revision {
         note: "note".into(),
         message: "why".into(),
         replicas: [4].into(),
+        divides_by_workload: true,
         template: Some(Arc::new(Template {
             targets: spec(),
             variables: ["name".into()].into(),
@@ -453,6 +462,7 @@ fn revision_json() -> Value {
     json!({
         "number": 1, "digest": digest_json(), "objects": 2, "created": 3, "author": "ann",
         "outcome": "Completed", "note": "note", "message": "why", "replicas": [4],
+        "divides_by_workload": true,
         "template": {
             "targets": SPEC_JSON, "variables": ["name"], "chart": chart,
             "required": {"everywhere": ["vars.a"], "by_override": {"1": ["vars.b"]}},
@@ -527,6 +537,10 @@ fn a_work_is_stored_as_it_always_was() {
         }),
         released_document: Some(DIGEST),
         announced: Some(WorkState::Degraded),
+        schedule: Arc::new(Schedule {
+            revision: 3,
+            ..Schedule::default()
+        }),
     };
     let stored = json!({
         "meta": meta_json(), "spec": SPEC_JSON,
@@ -548,7 +562,7 @@ fn a_work_is_stored_as_it_always_was() {
         "failed_over": ["a"], "awaited": ["b"], "rebuilt": true, "revived": true,
         "recent_losses": {"c": 9}, "traceparent": "00-a-b-01",
         "owner": {"name": "source/fleet", "applied": digest_json()},
-        "released_document": digest_json(), "announced": "Degraded",
+        "released_document": digest_json(), "announced": "Degraded", "schedule": {"revision": 3},
     });
     assert_stored_as(work, stored);
 }
@@ -755,4 +769,73 @@ fn a_platform_is_stored_and_named_as_it_always_was() {
     );
     let stored = json!({"kubernetes_version": "v1.34.0", "apis": "KgkKAnYxEgNQb2Q="});
     assert_stored_as(platform, stored);
+}
+
+#[test]
+fn schedules_and_allotments() {
+    let timer = Timer {
+        since: 1,
+        counted_millis: 2,
+    };
+    let timer_json = json!({"since": 1, "counted_millis": 2});
+    let displacement = Displacement {
+        trouble: Trouble::Silent,
+        times: 3,
+        lost: [("w".into(), 4)].into(),
+        cooling: Some(timer),
+        well: Some(timer),
+        is_over: true,
+    };
+    let schedule = Schedule {
+        due: Some(5),
+        decided: 6,
+        revision: 7,
+        shortfall: Some(Shortfall {
+            message: "why".into(),
+            has_prospects: true,
+        }),
+        displaced: [(name("a"), displacement)].into(),
+        is_shrinking: true,
+        last_draw: Some(timer),
+    };
+    let stored = json!({
+        "due": 5, "decided": 6, "revision": 7, "is_shrinking": true, "last_draw": timer_json,
+        "shortfall": {"message": "why", "has_prospects": true},
+        "displaced": {"a": {
+            "trouble": "Silent", "times": 3, "lost": {"w": 4}, "cooling": timer_json,
+            "well": timer_json, "is_over": true,
+        }},
+    });
+    assert_stored_as(schedule, stored);
+
+    let portions = || {
+        [(
+            "w".into(),
+            Portion {
+                replicas: 1,
+                min: 2,
+                max: 3,
+            },
+        )]
+        .into()
+    };
+    let portions_json = json!({"w": {"replicas": 1, "min": 2, "max": 3}});
+    let allotment = Allotment {
+        portions: [(4, portions())].into(),
+        shrinks_to: portions(),
+        borrowed: [("w".into(), 5)].into(),
+        stands_in: true,
+        weight: Some(6),
+        reservation: Some(Reservation {
+            sequence: 7,
+            scheduler: 8,
+        }),
+        troubles: [(Trouble::Unhealthy, timer), (Trouble::Unschedulable, timer)].into(),
+    };
+    let stored = json!({
+        "portions": {"4": portions_json}, "shrinks_to": portions_json, "borrowed": {"w": 5},
+        "stands_in": true, "weight": 6, "reservation": {"sequence": 7, "scheduler": 8},
+        "troubles": {"Unhealthy": timer_json, "Unschedulable": timer_json},
+    });
+    assert_stored_as(allotment, stored);
 }

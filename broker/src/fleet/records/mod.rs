@@ -22,6 +22,7 @@ mod platforms;
 mod removal;
 mod revisions;
 mod rollouts;
+mod schedules;
 mod sources;
 mod works;
 
@@ -49,5 +50,8 @@ pub(crate) use platforms::Platform;
 pub(crate) use removal::{MarkedObject, RemovalSpec};
 pub(crate) use revisions::{ContentSummary, Dependency, RequiredVariables, Revision, Template};
 pub(crate) use rollouts::{LAST_STAGE, Phase, Rollout, RolloutProgress, Step};
+pub(crate) use schedules::{
+    Allotment, Displacement, Reservation, Schedule, Shortfall, Timer, Trouble,
+};
 pub(crate) use sources::{AppliedRevision, Source, SyncFailure};
 pub(crate) use works::{DeleteRequest, Owner, Work};

@@ -1,7 +1,10 @@
 //! The stored form of a platform: a Kubernetes version and the APIs that are served with it. Many
 //! clusters have the same, so it is a record of its own, named by its hash.
 
-use std::sync::OnceLock;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::OnceLock,
+};
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -20,6 +23,9 @@ pub(crate) struct Platform {
     /// Worked out when a chart first needs them.
     #[serde(skip)]
     api_hashes: OnceLock<Box<[ApiHash]>>,
+    /// Sorted. Worked out when the scheduler first needs them.
+    #[serde(skip)]
+    kind_hashes: OnceLock<Box<[u64]>>,
 }
 
 /// Stands for one API version and its kinds.
@@ -39,6 +45,7 @@ impl Platform {
             kubernetes_version,
             apis: Encoded::new(&apis),
             api_hashes: OnceLock::new(),
+            kind_hashes: OnceLock::new(),
         }
     }
 
@@ -54,6 +61,29 @@ impl Platform {
     /// The agent has found out both the version and the APIs.
     pub(crate) fn is_complete(&self) -> bool {
         !self.kubernetes_version.is_empty() && !self.apis.0.is_empty()
+    }
+
+    /// An API whose kinds are not known is taken to have any.
+    pub(crate) fn serves(&self, api_version: &str, kind: &str) -> bool {
+        let hash = |api: &str, kind: &str| {
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((api, kind))
+        };
+        let hashes = self.kind_hashes.get_or_init(|| {
+            let mut hashes = Vec::new();
+            for ServedApi {
+                group_version,
+                kinds,
+            } in self.apis()
+            {
+                hashes.extend(kinds.iter().map(|kind| hash(&group_version, kind)));
+                hashes.extend(kinds.is_empty().then(|| hash(&group_version, "")));
+            }
+            hashes.sort_unstable();
+            hashes.into()
+        });
+        [kind, ""]
+            .iter()
+            .any(|kind| hashes.binary_search(&hash(api_version, kind)).is_ok())
     }
 
     pub(crate) fn api_hashes(&self) -> &[ApiHash] {

@@ -41,6 +41,13 @@ pub(crate) struct Revision {
     /// The numbers of replicas that its workloads ask for.
     #[serde(rename = "replicas", default, skip_serializing_if = "is_default")]
     pub(crate) replicas: BTreeSet<u32>,
+    /// It has an autoscaler or a rule with `pods`, so only the scheduler can divide its replicas.
+    #[serde(
+        rename = "divides_by_workload",
+        default,
+        skip_serializing_if = "is_default"
+    )]
+    pub(crate) divides_by_workload: bool,
     /// Set if it has a chart or overrides, or substitutes.
     #[serde(rename = "template")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -79,6 +86,7 @@ impl Revision {
             note: String::new(),
             message: String::new(),
             replicas: BTreeSet::new(),
+            divides_by_workload: false,
             template: None,
             summary: None,
             dependencies: BTreeMap::new(),

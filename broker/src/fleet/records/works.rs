@@ -11,7 +11,7 @@ use towline_common::model::{
     bundle::Digest,
     clock::{Time, parse_duration},
     names::Name,
-    states::{RevisionOutcome, WindowPolicy, WorkState},
+    states::{DivideBy, RevisionOutcome, WindowPolicy, WorkState},
 };
 use towline_proto::v1::{self, Placement, WorkSpec};
 
@@ -19,9 +19,11 @@ use super::{
     assignments::Assignment,
     encoding::{as_protobuf, is_default},
     history::History,
+    holds::WithheldChange,
     meta::Meta,
     revisions::Revision,
     rollouts::{LAST_STAGE, Phase, Rollout},
+    schedules::Schedule,
 };
 
 /// Manifests, the clusters that they belong on, and the revisions that they have had.
@@ -81,6 +83,9 @@ pub(crate) struct Work {
     /// The last state of the latest revision that an event has told of.
     #[serde(rename = "announced", default, skip_serializing_if = "is_default")]
     pub(crate) announced: Option<WorkState>,
+    /// Empty unless [`Work::is_scheduled`].
+    #[serde(rename = "schedule", default, skip_serializing_if = "is_default")]
+    pub(crate) schedule: Arc<Schedule>,
 }
 
 /// The Source, or the `--owner` of the apply, that manages a Work.
@@ -136,6 +141,7 @@ impl Work {
             owner: None,
             released_document: None,
             announced: None,
+            schedule: Arc::default(),
         }
     }
 
@@ -247,6 +253,48 @@ impl Work {
         self.placement().divide_replicas.is_some()
     }
 
+    pub(crate) fn divides_by(&self) -> Option<DivideBy> {
+        let division = self.placement().divide_replicas.as_ref()?;
+        Some(division.by.parse().unwrap_or(DivideBy::Weights))
+    }
+
+    /// Whether a cluster must say that it has room before it gets any of the Work.
+    pub(crate) fn asks_for_room(&self) -> bool {
+        let placement = self.placement();
+        placement.fit
+            || self
+                .divides_by()
+                .is_some_and(|by| by != DivideBy::Weights || !placement.prefer.is_empty())
+    }
+
+    /// Whether the scheduler chooses its clusters, in a later commit than the one that calls for it.
+    pub(crate) fn is_scheduled(&self) -> bool {
+        let placement = self.placement();
+        let timers = [
+            &placement.reschedule_after,
+            &placement.failover_unhealthy_after,
+            &placement.fail_back_after,
+        ];
+        let has_own_shares =
+            || self.divides_replicas() && self.revisions().any(|it| it.divides_by_workload);
+        self.deletion.is_none()
+            && (self.asks_for_room()
+                || !placement.prefer.is_empty()
+                || timers.iter().any(|it| !it.is_empty())
+                || has_own_shares())
+    }
+
+    /// The revision that its clusters are to run in the end.
+    pub(crate) fn goal_revision(&self) -> &Revision {
+        let rolled_back = self
+            .rollout
+            .as_ref()
+            .filter(|it| matches!(it.phase, Phase::RolledBack(_)));
+        rolled_back
+            .and_then(|it| self.revision(it.last_good?))
+            .unwrap_or(&self.latest)
+    }
+
     pub(crate) fn failover_after(&self) -> Option<Duration> {
         match self.placement().failover_after.as_str() {
             "" => None,
@@ -317,6 +365,8 @@ impl Work {
     /// Whether a copy is as good as it will get: Healthy at the latest revision or, once that has
     /// stopped, at its own.
     pub(crate) fn has_arrived(&self, assignment: &Assignment) -> bool {
-        assignment.is_healthy() && (self.has_stopped_rollout() || !assignment.is_behind())
+        assignment.is_healthy()
+            && assignment.withheld_change() != Some(WithheldChange::Rendering)
+            && (self.has_stopped_rollout() || !assignment.is_behind())
     }
 }

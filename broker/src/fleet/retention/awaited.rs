@@ -16,7 +16,7 @@ use crate::fleet::{
 fn vacancies(fleet: &Fleet, key: &Key, work: &Work) -> BTreeSet<Name> {
     let placement = work.placement();
     let is_full = |count| fleet.state_counts(key).targets() >= count;
-    if work.deletion.is_some() || placement.count.is_some_and(is_full) {
+    if work.deletion.is_some() || work.is_scheduled() || placement.count.is_some_and(is_full) {
         return BTreeSet::new();
     }
     let named = placement.clusters.iter();

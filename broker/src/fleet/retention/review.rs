@@ -118,9 +118,8 @@ fn clusters_to_review(tx: &Tx) -> BTreeSet<Key> {
         }
     }
     for work in tx.touched_works() {
-        let is_moving = |fleet: &Fleet| fleet.arrivals_of(work).next().is_some();
         let content = |fleet: &Fleet| fleet.works.get(work).map(|work| work.latest.digest);
-        let move_has_ended = is_moving(before) && !is_moving(tx);
+        let move_has_ended = before.is_moving(work) && !tx.is_moving(work);
         if move_has_ended || content(before) != content(tx) {
             clusters.extend(tx.work_assignments(work).map(|(at, _)| at.cluster.clone()));
         }

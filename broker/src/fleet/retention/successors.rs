@@ -93,7 +93,7 @@ impl<'a> ClusterContents<'a> {
         if let Some(new_owner) = self.new_owner(key) {
             return Some(Successor::NewOwner(new_owner));
         }
-        let awaited = if self.fleet.arrivals_of(&key.work_key()).next().is_some() {
+        let awaited = if self.fleet.is_moving(&key.work_key()) {
             Successor::Copies
         } else {
             Successor::Dependent(self.dependent(key)?)
@@ -152,7 +152,10 @@ pub(crate) fn describe_retention(fleet: &Fleet, key: &AssignmentKey) -> String {
         Some(Successor::Dependent(work)) => format!("Work {work:?}, which depends on it, goes"),
         Some(Successor::Copies) | None => {
             let clusters = list_some(fleet.arrivals_of(&key.work_key()));
-            format!("it is Healthy on {clusters}")
+            match clusters.as_str() {
+                "" => "another cluster has room for it".into(),
+                _ => format!("it is Healthy on {clusters}"),
+            }
         }
     };
     format!(

@@ -98,7 +98,7 @@ fn degraded_condition(key: &Key, counts: StateCounts) -> Option<Condition<WorkSt
     ))
 }
 
-/// For a Work that has fewer clusters than its placement asks for.
+/// For a Work that has less than its placement asks for, or is yet to be scheduled.
 fn pending_condition(
     fleet: &Fleet,
     key: &Key,
@@ -108,6 +108,22 @@ fn pending_condition(
     let pending = |reason, message: String| Condition::new(WorkState::Pending, reason, message);
     let placement = work.placement();
     let targets = counts.targets();
+    if work.schedule.due.is_some() {
+        let message = "the broker is choosing its clusters";
+        return Some(Condition::new(
+            WorkState::Progressing,
+            "Scheduling",
+            message,
+        ));
+    }
+    if let Some(shortfall) = work
+        .schedule
+        .shortfall
+        .as_ref()
+        .filter(|it| it.has_prospects)
+    {
+        return Some(pending("InsufficientCapacity", shortfall.message.clone()));
+    }
     if let Some(wanted) = placement.count
         && (1..wanted).contains(&targets)
     {

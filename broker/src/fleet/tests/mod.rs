@@ -1,6 +1,7 @@
 //! Tests that take a whole fleet through a history. `world` is what they act on.
 
 mod brake;
+mod capacity;
 mod checks;
 mod content;
 mod degraded;

@@ -31,6 +31,7 @@ fn placed(count: Option<u32>, is_divided: bool, failover_after: &str) -> WorkSpe
     placement.count = count;
     placement.failover_after = failover_after.into();
     placement.divide_replicas = is_divided.then(|| DivideReplicas {
+        by: String::new(),
         weights: [("env=big", 3), ("env=idle", 0)].map(weight).into(),
     });
     spec

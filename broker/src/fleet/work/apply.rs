@@ -34,7 +34,7 @@ use crate::fleet::{
         tx::Tx,
     },
     placement::place::place_work,
-    records::{Key, Meta, Phase, Rollout, Work},
+    records::{Key, Meta, Phase, Rollout, Schedule, Work},
 };
 
 pub(crate) fn apply_works(
@@ -153,6 +153,7 @@ fn with_new_revision(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Work {
         work.earlier = revisions_to_keep(tx, &draft.key, old);
         work.recent_losses.clone_from(&old.recent_losses);
         work.failed_over = still_failed_over(old, &draft.spec);
+        work.schedule = kept_schedule(old, &draft.spec);
         work.awaited.clone_from(&old.awaited);
         work.owner.clone_from(&old.owner);
         was_paused = old.rollout.as_ref().is_some_and(|rollout| rollout.paused);
@@ -179,6 +180,7 @@ pub(super) fn with_settings(tx: &Tx, old: &Work, labels: Labels, spec: Arc<WorkS
         },
         rollout: edited_rollout(old, &spec),
         failed_over: still_failed_over(old, &spec),
+        schedule: kept_schedule(old, &spec),
         rebuilt: old.rebuilt && old.spec.placement == spec.placement,
         released_document: None,
         spec,
@@ -193,6 +195,15 @@ fn still_failed_over(old: &Work, spec: &WorkSpec) -> BTreeSet<Name> {
     } else {
         BTreeSet::new()
     }
+}
+
+/// As with [`still_failed_over`], a new placement forgets which clusters were displaced.
+fn kept_schedule(old: &Work, spec: &WorkSpec) -> Arc<Schedule> {
+    let mut schedule = old.schedule.clone();
+    if old.spec.placement != spec.placement {
+        Arc::make_mut(&mut schedule).displaced.clear();
+    }
+    schedule
 }
 
 fn edited_rollout(work: &Work, spec: &WorkSpec) -> Option<Rollout> {

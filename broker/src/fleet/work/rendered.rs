@@ -138,7 +138,8 @@ fn learn_replicas(
     chart: &ChartContent,
 ) -> bool {
     let totals = &chart.objects.replicas;
-    if totals.is_subset(&revision.replicas) {
+    let by_workload = chart.objects.divides_by_workload;
+    if totals.is_subset(&revision.replicas) && (revision.divides_by_workload || !by_workload) {
         return false;
     }
     let key = at.work_key();
@@ -149,9 +150,10 @@ fn learn_replicas(
         let mut all = earlier.iter_mut().chain([latest]);
         if let Some(learning) = all.find(|it| it.number == revision.number) {
             learning.replicas.extend(totals);
+            learning.divides_by_workload |= by_workload;
         }
     });
-    if !tx.works[&key].divides_replicas() {
+    if !tx.works[&key].divides_replicas() || tx.assignments[at].allotment.is_some() {
         return false;
     }
     let mut next = Assignment::clone(&tx.assignments[at]);

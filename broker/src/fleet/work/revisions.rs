@@ -13,6 +13,7 @@ use crate::fleet::{
     },
     records::{Fingerprint, Key, Revision, Work},
 };
+use crate::render::divides_by_workload;
 
 pub(crate) fn kept_revision<'a>(key: &Key, work: &'a Work, number: u32) -> Result<&'a Revision> {
     work.revision(number).ok_or_else(|| {
@@ -31,6 +32,7 @@ pub(crate) fn new_revision(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Revisi
         objects: draft.objects.len() as u32,
         author: tx.actor.clone(),
         replicas: draft.replicas.clone(),
+        divides_by_workload: divides_by_workload(&draft.content, &draft.content.manifests),
         template: draft.template.clone(),
         summary: Some(draft.summary.clone()),
         ..Revision::blank(tx.now)
@@ -44,6 +46,7 @@ pub(crate) fn new_revision(tx: &Tx, old: Option<&Work>, draft: &Draft) -> Revisi
         revision.objects += counts.max().unwrap_or_default();
         let totals = forecast.outputs().flat_map(|objects| &objects.replicas);
         revision.replicas.extend(totals);
+        revision.divides_by_workload |= forecast.outputs().any(|it| it.divides_by_workload);
     }
     match &draft.origin {
         Origin::Caller => {}

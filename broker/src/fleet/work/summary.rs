@@ -23,7 +23,7 @@ use crate::{
             ContentSummary, Fingerprint, Inventory, MarkedObject, Place, RemovalSpec, RunningChart,
         },
     },
-    render::{read_object, replica_totals},
+    render::{divides_by_workload, read_object, replica_totals},
 };
 
 /// `manifests` are the objects of `spec`, each with its JSON.
@@ -90,6 +90,7 @@ pub(crate) fn summarize_chart(
         ids: objects.into_iter().map(|(id, _)| id).collect(),
         places,
         replicas: replica_totals(manifests, &spec.default_namespace),
+        divides_by_workload: divides_by_workload(spec, manifests),
         running: RunningChart {
             output: digest,
             objects: manifests.len() as u32,

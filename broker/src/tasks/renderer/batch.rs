@@ -130,6 +130,7 @@ impl BatchRun<'_> {
             Err(error @ ContentError::Interrupted(_)) => return Err(BatchError::Content(error)),
             Err(ContentError::Unanswered(_)) => return rendered(Err(RenderState::AwaitsCluster)),
             Err(ContentError::NoFacts) => return rendered(Err(RenderState::AwaitsClaims)),
+            Err(ContentError::NotDivided(_)) => return rendered(Err(RenderState::AwaitsShare)),
             Err(ContentError::Temporary(problem)) => RenderState::Retrying(problem),
             Err(ContentError::InvalidChart(problem) | ContentError::Failed(problem)) => {
                 RenderState::Failed(problem)

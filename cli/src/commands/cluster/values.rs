@@ -1,4 +1,4 @@
-//! `cluster set`: the vars and secrets that Works substitute, and the windows for changes.
+//! `cluster set`: the vars and secrets that Works substitute, the windows for changes, and headroom.
 
 use clap::{ArgGroup, Args};
 use towline_proto::v1;
@@ -35,10 +35,25 @@ pub(crate) struct Set {
     /// Remove its windows, so that it may always change
     #[arg(long, group = "values", conflicts_with = "window")]
     no_windows: bool,
+    /// Room that its node autoscaler can add, such as cpu=64,memory=256Gi. It replaces all earlier
+    #[arg(long, group = "values", value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = parse_amount)]
+    headroom: Vec<(String, String)>,
+    /// Remove its headroom
+    #[arg(long, group = "values", conflicts_with = "headroom")]
+    no_headroom: bool,
     /// Go ahead even if this renames, and so prunes, most of a Work's objects, or removes a value
     /// that a Work uses
     #[arg(short, long)]
     yes: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected RESOURCE=AMOUNT, such as cpu=64")]
+struct NotAnAmount;
+
+fn parse_amount(text: &str) -> Result<(String, String), NotAnAmount> {
+    let (resource, amount) = text.split_once('=').ok_or(NotAnAmount)?;
+    Ok((resource.into(), amount.into()))
 }
 
 impl Set {
@@ -49,11 +64,16 @@ impl Set {
         let windows = v1::WindowList {
             windows: self.window,
         };
+        let sets_headroom = self.no_headroom || !self.headroom.is_empty();
+        let headroom = v1::Headroom {
+            resources: self.headroom.into_iter().collect(),
+        };
         let request = v1::ConfigureClusterRequest {
             workspace: client.workspace(),
             name: target.name.clone(),
             label_selector: target.selector.clone(),
             windows: sets_windows.then_some(windows),
+            headroom: sets_headroom.then_some(headroom),
             validate_only: target.dry_run,
             set_vars: edits.set_vars,
             remove_vars: edits.remove_vars,

@@ -12,7 +12,10 @@ use towline_proto::v1::{
     DiffGroup, DiffRevisionsResponse, DiffWorksResponse, ObjectDiff, WorkDiff,
 };
 
-use crate::terminal::clean;
+use crate::{
+    terminal::clean,
+    view::{bounds::Extent, shares::shares},
+};
 
 const WIDTH: usize = 116;
 const BOLD: u8 = 1;
@@ -168,6 +171,11 @@ impl Report {
         ] {
             if !clusters.is_empty() {
                 self.write_names(lead, clusters);
+            }
+        }
+        if work.outcome != ApplyOutcome::Unchanged {
+            for line in shares(&work.shares, Extent::All).lines() {
+                self.write_line(2, None, line);
             }
         }
     }

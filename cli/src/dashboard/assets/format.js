@@ -68,9 +68,11 @@ export function selector({ matchLabels = {}, matchExpressions = [] }) {
   return [...Object.entries(matchLabels).map((pair) => pair.join('=')), ...matchExpressions.map(term)].join(', ');
 }
 
-export function placement({ clusters = [], selector: labels = {}, claimSelector = {}, count: chosen } = {}) {
+export function placement({ clusters = [], selector: labels = {}, claimSelector = {}, count: chosen, ...more } = {}) {
   const named = clusters.length > 3 ? count(clusters.length, 'named cluster') : clusters.join(', ');
   const claims = selector(claimSelector);
   const where = [named, selector(labels), claims && `claiming ${claims}`].filter(Boolean).join(' · ') || 'all clusters';
-  return chosen ? `${chosen} of ${where}` : where;
+  const by = more.divideReplicas?.by?.toLowerCase();
+  const details = [more.fit && 'where it fits', by && `divided by ${by}`];
+  return [chosen ? `${chosen} of ${where}` : where, ...details].filter(Boolean).join(' · ');
 }

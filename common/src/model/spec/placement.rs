@@ -1,6 +1,6 @@
 //! Checks the parts of a spec that choose clusters.
 
-use towline_proto::v1::{LabelSelector, Placement, Toleration, WorkSpec};
+use towline_proto::v1::{DivideReplicas, LabelSelector, Placement, Toleration, WorkSpec};
 
 use super::limits::{MAX_LIST_ENTRIES, check_limit};
 use crate::model::{
@@ -8,7 +8,7 @@ use crate::model::{
     clock::parse_duration,
     names::{Name, check_label_key, check_label_value},
     selector,
-    states::TaintEffect,
+    states::{DivideBy, TaintEffect},
     text::quote,
 };
 
@@ -62,15 +62,10 @@ fn check_scheduling(placement: &Placement) -> Result<(), Invalid> {
         tolerations,
         count,
         spread_by,
-        failover_after,
         divide_replicas,
         ..
     } = placement;
-    let weights = divide_replicas
-        .as_ref()
-        .map_or(&[][..], |division| &division.weights);
     check_limit(tolerations.len(), MAX_LIST_ENTRIES, "entries").at("tolerations")?;
-    check_limit(weights.len(), MAX_LIST_ENTRIES, "entries").at("divideReplicas.weights")?;
     check_selector(claim_selector.as_ref(), "claimSelector")?;
     for (index, toleration) in tolerations.iter().enumerate() {
         check_toleration(toleration)
@@ -88,22 +83,86 @@ fn check_scheduling(placement: &Placement) -> Result<(), Invalid> {
             return Err(Invalid::new("spreadBy", "it needs a count to spread"));
         }
     }
-    if !failover_after.is_empty() {
-        parse_duration(failover_after).at("failoverAfter")?;
-        if count.is_none() && divide_replicas.is_none() {
+    if let Some(division) = divide_replicas {
+        check_division(division).map_err(|invalid| invalid.within("divideReplicas"))?;
+    }
+    check_preferences(placement)?;
+    check_timers(placement)
+}
+
+fn leaves_a_choice(placement: &Placement) -> bool {
+    placement.count.is_some() || placement.divide_replicas.is_some()
+}
+
+fn check_division(DivideReplicas { weights, by }: &DivideReplicas) -> Result<(), Invalid> {
+    check_limit(weights.len(), MAX_LIST_ENTRIES, "entries").at("weights")?;
+    if !by.is_empty()
+        && by.parse::<DivideBy>().at("by")? != DivideBy::Weights
+        && !weights.is_empty()
+    {
+        let problem = format!("they are not used with `by: {by}`; remove one of the two");
+        return Err(Invalid::new("weights", problem));
+    }
+    for (index, weight) in weights.iter().enumerate() {
+        check_selector(
+            weight.selector.as_ref(),
+            &format!("weights[{index}].selector"),
+        )?;
+        if weight.weight > MAX_WEIGHT {
             return Err(Invalid::new(
-                "failoverAfter",
+                format!("weights[{index}].weight"),
+                format!("it is over the limit of {MAX_WEIGHT}"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_preferences(placement: &Placement) -> Result<(), Invalid> {
+    check_limit(placement.prefer.len(), MAX_LIST_ENTRIES, "entries").at("prefer")?;
+    for (index, preference) in placement.prefer.iter().enumerate() {
+        let field = format!("prefer[{index}].selector");
+        if preference.selector.is_none() {
+            return Err(Invalid::new(
+                field,
+                "it is required; `selector: {}` is every cluster",
+            ));
+        }
+        check_selector(preference.selector.as_ref(), &field)?;
+    }
+    if !placement.prefer.is_empty() && !leaves_a_choice(placement) {
+        return Err(Invalid::new(
+            "prefer",
+            "it needs count or divideReplicas, or every cluster is chosen anyway",
+        ));
+    }
+    Ok(())
+}
+
+fn check_timers(placement: &Placement) -> Result<(), Invalid> {
+    let moving = [
+        ("failoverAfter", &placement.failover_after),
+        (
+            "failoverUnhealthyAfter",
+            &placement.failover_unhealthy_after,
+        ),
+        ("rescheduleAfter", &placement.reschedule_after),
+    ];
+    for (field, text) in moving.iter().filter(|(_, text)| !text.is_empty()) {
+        parse_duration(text).at(field)?;
+        if !leaves_a_choice(placement) {
+            return Err(Invalid::new(
+                *field,
                 "it needs count or divideReplicas, or there is nothing to move",
             ));
         }
     }
-    for (index, weight) in weights.iter().enumerate() {
-        let field = format!("divideReplicas.weights[{index}]");
-        check_selector(weight.selector.as_ref(), &format!("{field}.selector"))?;
-        if weight.weight > MAX_WEIGHT {
+    if !placement.fail_back_after.is_empty() {
+        parse_duration(&placement.fail_back_after).at("failBackAfter")?;
+        if moving.iter().all(|(_, text)| text.is_empty()) {
             return Err(Invalid::new(
-                format!("{field}.weight"),
-                format!("it is over the limit of {MAX_WEIGHT}"),
+                "failBackAfter",
+                "it needs failoverAfter, failoverUnhealthyAfter or rescheduleAfter, or nothing moves away",
             ));
         }
     }

@@ -44,12 +44,13 @@ impl HealthCheck {
     }
 }
 
-/// A rule without `health` and `feedback`, which are slow to compile and have no bearing on what is
-/// written or removed.
+/// A rule without `health` and `feedback`, which are slow to compile, and without `pods`. None has a
+/// bearing on what is written or removed.
 pub fn without_expressions(rule: &v1::Rule) -> v1::Rule {
     v1::Rule {
         health: None,
         feedback: Default::default(),
+        pods: None,
         ..rule.clone()
     }
 }

@@ -1,7 +1,7 @@
 //! Checks a Work's spec before it is stored.
 
 use prost::Message;
-use towline_proto::v1::{Rule, WorkSpec};
+use towline_proto::v1::{PodFields, Rule, WorkSpec};
 
 use super::{
     from,
@@ -81,35 +81,49 @@ fn check_rules(rules: &[Rule]) -> Result<(), Invalid> {
 fn check_rule(rule: &Rule) -> Result<(), Invalid> {
     check_limit(rule.ignore_fields.len(), MAX_LIST_ENTRIES, "entries").at("ignoreFields")?;
     for pointer in &rule.ignore_fields {
-        check_ignorable(pointer).at("ignoreFields")?;
+        check_pointer(pointer).at("ignoreFields")?;
     }
     check_limit(rule.feedback.len(), MAX_LIST_ENTRIES, "entries").at("feedback")?;
     for name in rule.feedback.keys() {
         check_label_key(name).at("feedback")?;
     }
     check_match(rule.r#match.as_ref())?;
+    if let Some(pods) = &rule.pods {
+        check_pod_fields(rule, pods)?;
+    }
     rules::Rule::compile(rule)?;
     Ok(())
 }
 
+fn check_pod_fields(rule: &Rule, pods: &PodFields) -> Result<(), Invalid> {
+    if rule.r#match.as_ref().is_none_or(|it| it.kind.is_empty()) {
+        return Err(Invalid::new("match.kind", "it is required with `pods`"));
+    }
+    check_pointer(&pods.template).at("pods.template")?;
+    if !pods.replicas.is_empty() {
+        check_pointer(&pods.replicas).at("pods.replicas")?;
+    }
+    Ok(())
+}
+
 #[derive(Debug, thiserror::Error)]
-enum IgnoreFieldError {
+enum PointerError {
     #[error("{} is not a JSON pointer such as /spec/replicas", quote(.0))]
     NotAPointer(String),
-    #[error("{0} identifies the object, and cannot be ignored")]
+    #[error("{0} identifies the object, and cannot be ignored or changed")]
     Identity(String),
 }
 
-fn check_ignorable(pointer: &str) -> Result<(), IgnoreFieldError> {
+fn check_pointer(pointer: &str) -> Result<(), PointerError> {
     let escapes_are_valid = pointer
         .split('~')
         .skip(1)
         .all(|rest| rest.starts_with(['0', '1']));
     if !pointer.starts_with('/') || pointer.ends_with('/') || !escapes_are_valid {
-        return Err(IgnoreFieldError::NotAPointer(pointer.into()));
+        return Err(PointerError::NotAPointer(pointer.into()));
     }
     if IDENTITY_FIELDS.contains(&pointer) {
-        return Err(IgnoreFieldError::Identity(pointer.into()));
+        return Err(PointerError::Identity(pointer.into()));
     }
     Ok(())
 }

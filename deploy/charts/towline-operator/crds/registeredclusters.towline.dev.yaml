@@ -44,6 +44,12 @@ spec:
                 description: The image in the import command, in place of the Hub's.
                 nullable: true
                 type: string
+              headroom:
+                additionalProperties:
+                  type: string
+                description: Room that its node autoscaler can add, as quoted quantities by resource name. An empty map removes it, and without the field it stays as it is.
+                nullable: true
+                type: object
               labels:
                 additionalProperties:
                   type: string

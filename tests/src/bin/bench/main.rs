@@ -4,6 +4,7 @@ mod addons;
 mod burst;
 mod chart;
 mod delivery;
+mod estimate;
 mod figure;
 mod fleet;
 mod guard;
@@ -172,6 +173,10 @@ impl Bench {
             Part::Assignments => fleet::assignments::run(sizes).await,
             Part::Soak => fleet::soak::run(sizes).await,
             Part::Holds => fleet::holds::run(sizes).await,
+            Part::Capacity => {
+                fleet::capacity::run(sizes).await?;
+                estimate::run(sizes).await
+            }
             Part::Tunnel => tunnel::run(sizes).await,
             Part::Services => services::run(sizes).await,
             Part::Charts => {

@@ -19,6 +19,7 @@ pub(crate) enum Part {
     Services,
     Charts,
     Holds,
+    Capacity,
 }
 
 impl Part {
@@ -35,13 +36,14 @@ impl Part {
             Self::Services => "Multi-cluster Services",
             Self::Charts => "Charts and Sources",
             Self::Holds => "Freezes and windows",
+            Self::Capacity => "Placing by capacity",
         }
     }
 
     /// The most connections of simulated agents that one of its processes holds.
     pub(crate) fn connections(self, sizes: &Sizes) -> u64 {
         match self {
-            Self::Fleet | Self::Holds => sizes.agents.into(),
+            Self::Fleet | Self::Holds | Self::Capacity => sizes.agents.into(),
             Self::LargeFleet => {
                 let of_a_broker = sizes.connected.div_ceil(sizes.brokers);
                 let per_process = sizes.agents_per_process.get() as u64;

@@ -25,10 +25,13 @@ pub(crate) struct Sizes {
     /// Pods on the crowded member
     #[arg(long, default_value = "5000", default_value_if("tiny", "true", "10"))]
     pub(crate) foreign_pods: NonZeroUsize,
+    /// Nodes of the member whose room is estimated. Each has four pods
+    #[arg(long, default_value = "5000", default_value_if("tiny", "true", "5"))]
+    pub(crate) nodes: NonZeroUsize,
     /// Also read the agent's memory with each YAML file of this folder as one Work
     #[arg(long, value_name = "DIR")]
     pub(crate) addons: Option<PathBuf>,
-    /// Simulated agents in `fleet` and `holds`. Smaller fleets have a tenth as many, or a hundredth
+    /// Simulated agents in `fleet`, `holds` and `capacity`. Smaller fleets have a tenth as many, or a hundredth
     #[arg(long, default_value = "10000", default_value_if("tiny", "true", "100"))]
     #[arg(value_parser = value_parser!(u32).range(100..))]
     pub(crate) agents: u32,

@@ -70,6 +70,9 @@ const TARGETS: &[(&str, AtMost)] = &[
     ("* agents: commits for a freeze or a thaw", Value(1.0)),
     ("10000 closed windows*: CPU at rest*", Ratio(1.0)),
     ("* closed windows*: commits at rest", Value(0.0)),
+    ("1000 Works over 1000 clusters, *", Ratio(3.0)),
+    ("a join among 10000 clusters*", Ratio(1.0)),
+    ("an estimate for 5000 nodes*", Value(50.0)),
 ];
 
 /// By the median of its runs.

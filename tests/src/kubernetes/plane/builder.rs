@@ -22,6 +22,7 @@ use crate::{
 #[must_use]
 pub struct PlaneBuilder {
     controllers: bool,
+    scheduler: bool,
     production: bool,
     api_server: Options,
     for_pods: Option<PodAddresses>,
@@ -40,6 +41,12 @@ impl PlaneBuilder {
     pub fn controllers(mut self) -> Self {
         self.controllers = true;
         self
+    }
+
+    /// Adds the controller manager and the real scheduler, and runs pods on the nodes that the test makes.
+    pub fn scheduler(mut self) -> Self {
+        self.scheduler = true;
+        self.controllers()
     }
 
     /// For measuring: etcd syncs every write, and there is no audit log.
@@ -99,6 +106,7 @@ impl PlaneBuilder {
         let mut plane = ControlPlane {
             node: None,
             controllers: None,
+            scheduler: None,
             api_server,
             etcd,
             api: client(&authority, &port, "rig:admin", MASTERS)?,
@@ -113,10 +121,12 @@ impl PlaneBuilder {
         plane.admin_kubeconfig = plane.kubeconfig_in("rig:admin", Some(MASTERS))?;
         plane.start_api_server().await?;
         plane.bind_admins().await?;
-        if self.controllers && self.for_pods.is_none() {
-            plane.node = Some(
-                Node::start(client(&plane.authority, &plane.port, "rig:node", MASTERS)?).await?,
-            );
+        let node_client = client(&plane.authority, &plane.port, "rig:node", MASTERS)?;
+        if self.scheduler {
+            plane.node = Some(Node::kubelets(node_client));
+            plane.scheduler = Some(plane.kube_scheduler()?);
+        } else if self.controllers && self.for_pods.is_none() {
+            plane.node = Some(Node::start(node_client).await?);
         }
         if self.controllers {
             plane.controllers = Some(plane.kube_controller_manager().await?);

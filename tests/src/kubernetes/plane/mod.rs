@@ -40,6 +40,7 @@ pub struct ControlPlane {
     // Fields drop in this order: clients before their servers, and the folder last.
     node: Option<Node>,
     controllers: Option<Process>,
+    scheduler: Option<Process>,
     api_server: Process,
     etcd: Process,
     api: Api,
@@ -286,6 +287,23 @@ impl ControlPlane {
         .map(drop)
     }
 
+    pub(in crate::kubernetes) fn kube_scheduler(&self) -> Result<Process> {
+        let flags = vec![
+            (
+                "--kubeconfig",
+                self.kubeconfig_in("rig:scheduler", Some(MASTERS))?,
+            ),
+            ("--secure-port", "0".into()),
+            ("--leader-elect", "false".into()),
+            ("--kube-api-qps", "500".into()),
+            ("--kube-api-burst", "1000".into()),
+        ];
+        let name = "kube-scheduler";
+        let process = Process::new(name, component(name)?, flags, Options::new())?.quiet();
+        process.start()?;
+        Ok(process)
+    }
+
     async fn kube_controller_manager(&self) -> Result<Process> {
         let flags = vec![
             (
@@ -310,6 +328,7 @@ impl ControlPlane {
             // other.
             ("--kube-api-qps", "500".into()),
             ("--kube-api-burst", "1000".into()),
+            ("--horizontal-pod-autoscaler-sync-period", "2s".into()),
         ];
         let name = "kube-controller-manager";
         let process = Process::new(name, component(name)?, flags, Options::new())?.quiet();

@@ -35,7 +35,7 @@ pub use self::{
 };
 use self::{logs::Logs, machine::Machine, network::Subnet};
 use crate::{
-    Broker, ControlPlane, Fleet, Options, PlaneBuilder, Process, component,
+    Broker, ControlPlane, Fleet, Options, PlaneBuilder, Process,
     host::{panics, process::tail},
     kubernetes::plane::MASTERS,
     objects::{deployment, object, text},
@@ -158,22 +158,7 @@ impl Parts {
     async fn start(builder: PlaneBuilder) -> Result<Arc<Self>> {
         network::require_isolation().await?;
         let plane = builder.for_real_node(GATEWAY, API_SERVICE).await?;
-        let flags = vec![
-            (
-                "--kubeconfig",
-                plane.kubeconfig_in("rig:scheduler", Some(MASTERS))?,
-            ),
-            ("--secure-port", "0".into()),
-            ("--leader-elect", "false".into()),
-        ];
-        let scheduler = Process::new(
-            "kube-scheduler",
-            component("kube-scheduler")?,
-            flags,
-            Options::new(),
-        )?
-        .quiet();
-        scheduler.start()?;
+        let scheduler = plane.kube_scheduler()?;
 
         let subnet = Subnet::next()?;
         let kubeconfig = std::fs::read_to_string(plane.kubeconfig_in("rig:node", Some(MASTERS))?)?;

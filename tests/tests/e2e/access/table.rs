@@ -177,6 +177,7 @@ fn table(token: &str, member_uid: &str) -> BTreeMap<&'static str, (&'static [Cal
         ("WorkService/WatchAssignments", VIEWERS, list()),
         ("WorkService/ListImages", VIEWERS, list()),
         ("WorkService/ListRevisions", VIEWERS, get("app")),
+        ("WorkService/RebalanceWork", EDITORS, change("app")),
         ("WorkService/PauseRollout", EDITORS, change("app")),
         ("WorkService/ResumeRollout", EDITORS, change("app")),
         ("WorkService/PromoteRollout", EDITORS, change("app")),

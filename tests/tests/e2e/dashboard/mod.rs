@@ -12,6 +12,7 @@ mod layout;
 mod looking;
 mod member;
 mod navigation;
+mod shares;
 mod sources;
 mod text;
 

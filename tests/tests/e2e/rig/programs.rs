@@ -84,6 +84,7 @@ async fn the_benchmark_reports_every_figure() -> Result<()> {
         "services",
         "charts",
         "holds",
+        "capacity",
     ];
     let addons = Folder::new("addons")?;
     addons.write("shop.yaml", documents(&[deployment("", "web", "app:1")]))?;

@@ -1,6 +1,7 @@
 //! Adapts a manifest to its live object, so that an apply leaves alone what is not ours to change.
 
 use serde_json::Value;
+use towline_common::model::states::REPLICA_SHARE_ANNOTATION;
 
 use super::{
     drift::{differences, quantities},
@@ -77,10 +78,24 @@ pub(crate) fn desired_object(target: &Target, live: &Value, scaling: Scaling) ->
                     .any(|scaler| is_autoscaler(scaler.name))
         }
     };
-    if keeps_replicas && live.pointer(REPLICAS).is_some() {
+    if keeps_replicas && live.pointer(REPLICAS).is_some() && !takes_over_replicas(&manifest, live) {
         keep_live(&mut manifest, Some(live), &parse_pointer(REPLICAS));
     }
     manifest
+}
+
+/// Whether the cluster's share of divided replicas has grown past what its autoscaler has set. They
+/// are another cluster's, and cannot wait for the load to follow them.
+fn takes_over_replicas(manifest: &Value, live: &Value) -> bool {
+    let share = |object: &Value| {
+        let text = object["metadata"]["annotations"][REPLICA_SHARE_ANNOTATION].as_str()?;
+        text.parse::<u64>().ok()
+    };
+    let replicas = |object: &Value| object["spec"]["replicas"].as_u64();
+    let has_grown = share(manifest)
+        .zip(share(live))
+        .is_some_and(|(new, old)| new > old);
+    has_grown && replicas(manifest) > replicas(live)
 }
 
 /// The managers whose fields an apply of the manifest would change, each with the field.

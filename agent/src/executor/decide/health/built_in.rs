@@ -7,7 +7,10 @@
 //! The tests are end to end, such as `tests/tests/e2e/parity/waiting.rs`.
 
 use serde_json::Value;
-use towline_common::model::{manifest::ObjectId, states::ObjectState};
+use towline_common::model::{
+    manifest::{ObjectId, items},
+    states::{AT_MAXIMUM, ObjectState},
+};
 use towline_proto::v1::Replicas;
 
 use super::{
@@ -61,6 +64,7 @@ pub(super) fn assess(id: &ObjectId, object: &Value, replicas: Option<Replicas>) 
             "no ingress controller has given it an address yet",
         ),
         ("policy", "PodDisruptionBudget") => budget(status),
+        ("autoscaling", "HorizontalPodAutoscaler") => autoscaler(object),
         ("", "Namespace") => unless(
             status["phase"] != "Terminating",
             "Terminating",
@@ -104,6 +108,30 @@ pub(super) fn replicas(id: &ObjectId, object: &Value) -> Option<Replicas> {
         }),
         _ => None,
     }
+}
+
+/// The broker moves other clusters' unused replicas to one that is at its maximum.
+fn autoscaler(object: &Value) -> Finding {
+    // In autoscaling/v1 the conditions are in an annotation.
+    let annotation =
+        &object["metadata"]["annotations"]["autoscaling.alpha.kubernetes.io/conditions"];
+    let of_v1: Value = serde_json::from_str(text(annotation)).unwrap_or_default();
+    let mut conditions = items(&object["status"]["conditions"]).chain(items(&of_v1));
+    let is_limited = conditions.any(|it| {
+        it["type"] == "ScalingLimited"
+            && it["status"] == "True"
+            && it["reason"] == "TooManyReplicas"
+    });
+    // The condition outlasts a raise of the maximum, until the controller next looks.
+    let maximum = number(&object["spec"]["maxReplicas"]);
+    if !is_limited || number(&object["status"]["desiredReplicas"]) != maximum {
+        return Finding::HEALTHY;
+    }
+    Finding::new(
+        ObjectState::Healthy,
+        AT_MAXIMUM,
+        format!("it wants more than its maximum of {maximum} replicas"),
+    )
 }
 
 fn budget(status: &Value) -> Finding {

@@ -80,6 +80,7 @@ function clusterFacts({ metadata, spec = {}, status }) {
     Windows: spec.windows?.map(window),
     Taints: spec.taints?.map(taint).join(', '),
     Vars: spec.vars && labels(spec.vars),
+    Headroom: spec.headroom && labels(spec.headroom),
     Secrets: status.secretNames?.join(', '),
     'Shared with': status.shares?.map(share).join(', '),
   });

@@ -11,6 +11,7 @@ import { clusterHref, href, sourceHref } from '../route.js';
 import { assignmentTable, query } from '../table.js';
 import * as history from './history.js';
 import { isRolling, rollout } from './rollout.js';
+import * as shares from './shares.js';
 
 const TABS = [
   {
@@ -22,6 +23,7 @@ const TABS = [
     ],
   },
   { slug: 'history', title: 'History', ...history },
+  { slug: 'shares', title: 'Shares', ...shares },
   {
     slug: 'events',
     title: 'Events',

@@ -3,6 +3,7 @@
 
 pub(crate) mod assignments;
 pub(crate) mod bare;
+pub(crate) mod capacity;
 pub(crate) mod charts;
 pub(crate) mod holds;
 mod labels;

@@ -84,6 +84,7 @@ fn divided(name: &str, wanted: &str, clusters: usize) -> Result<v1::Work> {
     let objects = application::objects(name, REPLICAS * clusters.max(1));
     let mut work = work_for(name, wanted, &objects)?;
     placement_of(&mut work).divide_replicas = Some(v1::DivideReplicas {
+        by: String::new(),
         weights: vec![heavy],
     });
     Ok(work)

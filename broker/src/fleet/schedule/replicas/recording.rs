@@ -1,0 +1,472 @@
+//! Puts the outcome of a division in the plan, for every revision that a cluster runs or may go back to.
+
+use std::collections::BTreeMap;
+
+use towline_common::model::{
+    names::Name,
+    states::DivideBy,
+    text::{count, list_some},
+};
+
+use super::{
+    moving::Outcome,
+    parties::{Division, Party, Role, workloads_of},
+};
+use crate::{
+    fleet::{
+        records::Trouble,
+        schedule::{
+            apportion::{Bidder, Method, grow, sum},
+            bounds::{Scaler, share_out},
+            knowledge::Needs,
+            shortfall::{describe_pods, shortfall},
+            sketch::Sketch,
+            troubles::{displace, end_displacement},
+        },
+        work::revisions::revisions_in_use,
+    },
+    render::{Portion, Portions, Workload},
+};
+
+pub(super) fn record(
+    division: &Division<'_>,
+    outcome: &Outcome,
+    sketch: &mut Sketch,
+) -> Result<(), Needs> {
+    let situation = division.situation;
+    let last = situation.work.schedule.revision;
+    if would_replace_pods_with_none(division, outcome) {
+        sketch.schedule.revision = last;
+        note_shortfall(division, outcome, sketch);
+        return Ok(());
+    }
+    let has_moved =
+        last == situation.revision && outcome.shares.values().flatten().any(|it| it.new != it.old);
+    for (index, party) in division.parties.iter().enumerate() {
+        let is_empty = outcome.replicas_of(index) == 0;
+        if leaves(division, outcome, party, is_empty) {
+            sketch.member(party.cluster.name).leaves = true;
+        } else if party.role != Role::Offered || !is_empty {
+            record_party(division, outcome, index, sketch);
+        }
+    }
+    record_moves(division, outcome, sketch);
+    note_shortfall(division, outcome, sketch);
+    end_shrinking(division, sketch);
+    derive_other_revisions(division, sketch, has_moved)
+}
+
+/// A new revision's new workload may be the successor of one that the revision prunes.
+fn would_replace_pods_with_none(division: &Division<'_>, outcome: &Outcome) -> bool {
+    let situation = division.situation;
+    let is_running = |it: &Party<'_>| {
+        situation
+            .holding(it.cluster.name)
+            .is_some_and(|it| it.desired.revision().is_some())
+    };
+    let is_unplaced = |key: &String| outcome.shares[key].iter().all(|it| it.new.replicas == 0);
+    situation.work.schedule.revision != situation.revision
+        && division.parties.iter().any(is_running)
+        && outcome.missing.keys().any(is_unplaced)
+}
+
+/// One that is only scaled to nothing stays, with its volumes and its Services.
+fn leaves(division: &Division<'_>, outcome: &Outcome, party: &Party<'_>, is_empty: bool) -> bool {
+    let situation = division.situation;
+    let is_wanted_anyway =
+        division.by == DivideBy::Weights || situation.work.placement().count.is_some();
+    let is_relieved =
+        situation.is_afresh() || division.moves.returning.is_some() && party.old.stands_in;
+    let is_spare =
+        party.role == Role::Member && is_empty && party.is_open && !is_wanted_anyway && is_relieved;
+    party.role == Role::Leaving
+        || is_spare
+            && outcome
+                .shares
+                .values()
+                .flatten()
+                .any(|it| it.new.replicas > 0)
+}
+
+fn record_party(division: &Division<'_>, outcome: &Outcome, index: usize, sketch: &mut Sketch) {
+    let Division {
+        situation,
+        knowledge,
+        ..
+    } = division;
+    let party = &division.parties[index];
+    let name = party.cluster.name;
+    let last = situation.work.schedule.revision;
+    let demand = knowledge.demand(name, situation.revision);
+    let member = sketch.member(name);
+    let mut portions = Portions::new();
+    member.allotment.shrinks_to.clear();
+    member.allotment.borrowed.clear();
+    for (key, shares) in &outcome.shares {
+        let share = shares[index];
+        let running = party
+            .old
+            .portion(situation.revision, last, key)
+            .unwrap_or(share.old);
+        let lingers = outcome.is_gradual || party.old.shrinks_to.contains_key(key);
+        let has_the_same_form =
+            (running.max > 0) == division.workloads[&**key].autoscaler.is_some();
+        if lingers
+            && has_the_same_form
+            && share.new.replicas < running.replicas
+            && !division.moves.stuck.contains_key(name)
+        {
+            portions.insert(key.clone(), running);
+            member.allotment.shrinks_to.insert(key.clone(), share.new);
+        } else {
+            portions.insert(key.clone(), share.new);
+        }
+        if share.new.replicas > running.replicas || share.new.pods() > 0 && running.pods() == 0 {
+            member.gains.insert(
+                key.clone(),
+                share.new.pods().saturating_sub(running.pods()).max(1),
+            );
+        }
+        if share.borrowed > 0 {
+            member
+                .allotment
+                .borrowed
+                .insert(key.clone(), share.borrowed);
+        }
+    }
+    match demand {
+        Some(demand) => {
+            for key in demand
+                .overridden
+                .iter()
+                .chain(demand.divisible().map(|it| &it.key))
+            {
+                portions.entry(key.clone()).or_default();
+            }
+        }
+        // With what it had, the renderer gets as far as saying why it cannot be rendered.
+        None if portions.is_empty() => {
+            portions = party.old.portions.get(&last).cloned().unwrap_or_default()
+        }
+        None => {}
+    }
+    member
+        .allotment
+        .portions
+        .insert(situation.revision, portions);
+    member.asked_at = knowledge.estimate(name).map(|it| it.sequence);
+    if party.is_new() {
+        let whole = demand
+            .iter()
+            .flat_map(|it| &it.workloads)
+            .filter(|it| !it.is_divisible);
+        member
+            .gains
+            .extend(whole.map(|it| (it.key.clone(), it.replicas)));
+        member.allotment.stands_in = !member.allotment.borrowed.is_empty()
+            && (party.role == Role::Offered || situation.work.placement().count.is_some());
+    }
+    let is_weighed =
+        outcome.is_reweighed && party.is_open && (!division.needs_room || situation.is_up(name));
+    if is_weighed || last == 0 && party.is_new() {
+        member.allotment.weight = Some(party.weight).filter(|_| division.by == DivideBy::Weights);
+    }
+    let is_unweighed =
+        division.by == DivideBy::Weights && member.allotment.weight != Some(party.weight);
+    sketch.is_waiting |= is_unweighed;
+}
+
+fn record_moves(division: &Division<'_>, outcome: &Outcome, sketch: &mut Sketch) {
+    let gainers = sketch.members.iter().filter(|(_, it)| it.takes_more());
+    let gainers = list_some(gainers.map(|(name, _)| name));
+    let to = if gainers.is_empty() {
+        String::new()
+    } else {
+        format!(" to {gainers}")
+    };
+    let events_before = sketch.events.len();
+    for (index, party) in division.parties.iter().enumerate() {
+        let name = party.cluster.name;
+        let moved = outcome
+            .shares
+            .iter()
+            .map(|(key, shares)| (key.clone(), shares[index].displaced));
+        let moved: BTreeMap<_, _> = moved.filter(|(_, replicas)| *replicas > 0).collect();
+        let replicas = count(sum(moved.values().copied()), "replica");
+        if let Some(trouble) = division.moves.failing.get(name) {
+            displace(sketch, name, *trouble, own_part(party, moved));
+            sketch.events.push((
+                "WorkFailedOver",
+                format!("{replicas} from {name}{to}, as {trouble}"),
+            ));
+        } else if division.moves.stuck.contains_key(name) && !moved.is_empty() {
+            displace(sketch, name, Trouble::Unschedulable, own_part(party, moved));
+            sketch.events.push((
+                "ReplicasRescheduled",
+                format!("{replicas} from {name}{to}, as they stayed unschedulable"),
+            ));
+        } else if division.is_returning(name) {
+            if !moved.is_empty() || party.is_new() {
+                sketch
+                    .events
+                    .push(("WorkFailedBack", format!("{replicas} to {name}")));
+            }
+            settle_debt(sketch, name, &moved);
+        } else if party.is_new() && sketch.members.contains_key(name) {
+            end_displacement(sketch, name);
+        }
+    }
+    if sketch.events.len() == events_before
+        && !gainers.is_empty()
+        && !division.situation.is_afresh()
+    {
+        sketch
+            .events
+            .push(("WorkScheduled", format!("replicas go to {gainers}")));
+    }
+    // A cluster that cannot take the Work yet may get room.
+    let takes_all =
+        division.by == DivideBy::Weights && division.situation.work.placement().count.is_none();
+    let is_left_out = |name: &Name| {
+        !sketch.members.contains_key(name) && !sketch.schedule.displaced.contains_key(name)
+    };
+    sketch.is_waiting |= takes_all
+        && division
+            .situation
+            .ranked()
+            .any(|it| is_left_out(it.name) && division.situation.is_up(it.name));
+}
+
+/// What a cluster only ran in place of another is owed to that one.
+fn own_part(party: &Party<'_>, mut moved: BTreeMap<String, u32>) -> BTreeMap<String, u32> {
+    for (key, replicas) in &mut moved {
+        *replicas =
+            replicas.saturating_sub(party.old.borrowed.get(key).copied().unwrap_or_default());
+    }
+    moved.retain(|_, replicas| *replicas > 0);
+    moved
+}
+
+fn settle_debt(sketch: &mut Sketch, home: &Name, returned: &BTreeMap<String, u32>) {
+    let members = &sketch.members;
+    let Some(displacement) = sketch.schedule.displaced.get_mut(home) else {
+        return;
+    };
+    displacement.lost.retain(|key, lost| {
+        *lost = lost.saturating_sub(returned.get(key).copied().unwrap_or_default());
+        *lost > 0
+            && members
+                .values()
+                .any(|it| !it.leaves && it.allotment.borrowed.contains_key(key))
+    });
+    if displacement.lost.is_empty() {
+        end_displacement(sketch, home);
+    }
+}
+
+fn note_shortfall(division: &Division<'_>, outcome: &Outcome, sketch: &mut Sketch) {
+    let Division {
+        situation,
+        knowledge,
+        ..
+    } = division;
+    let pods = outcome
+        .missing
+        .iter()
+        .map(|(key, pods)| describe_pods(situation, knowledge, key, *pods));
+    let missing = match situation.work.placement().count {
+        _ if !outcome.missing.is_empty() => {
+            Some(format!("there is no room for {}", list_some(pods)))
+        }
+        _ if !division.lacks_clusters() => None,
+        Some(wanted) => Some(format!(
+            "it fits {} of the {} that it needs",
+            sketch.staying().count(),
+            count(wanted, "cluster")
+        )),
+        None => Some("it fits no cluster".into()),
+    };
+    sketch.schedule.shortfall = missing.map(|missing| {
+        shortfall(
+            situation,
+            knowledge,
+            sketch,
+            missing,
+            !outcome.missing.is_empty(),
+        )
+    });
+}
+
+/// Replicas that have moved stop where they were once their successors are Healthy.
+fn end_shrinking(division: &Division<'_>, sketch: &mut Sketch) {
+    let situation = division.situation;
+    let is_awaited = situation
+        .fleet
+        .arrivals_of(situation.key)
+        .any(|name| sketch.members.get(name).is_some_and(|it| !it.leaves))
+        || sketch.members.values().any(|it| it.takes_more());
+    if !is_awaited {
+        for member in sketch.members.values_mut().filter(|it| !it.leaves) {
+            let smaller = std::mem::take(&mut member.allotment.shrinks_to);
+            member
+                .allotment
+                .portions
+                .entry(situation.revision)
+                .or_default()
+                .extend(smaller);
+        }
+    }
+    sketch.schedule.is_shrinking = sketch
+        .members
+        .values()
+        .any(|it| !it.leaves && !it.allotment.shrinks_to.is_empty());
+}
+
+/// They keep their shares while those add up and no replica moves, so that a rollback changes nothing else.
+fn derive_other_revisions(
+    division: &Division<'_>,
+    sketch: &mut Sketch,
+    has_moved: bool,
+) -> Result<(), Needs> {
+    let Division {
+        situation,
+        knowledge,
+        ..
+    } = division;
+    let work = situation.work;
+    let has_moved = has_moved || work.schedule.is_shrinking != sketch.schedule.is_shrinking;
+    let mut in_use = revisions_in_use(situation.fleet, situation.key, &work.earlier);
+    in_use.extend([work.latest.number, situation.revision]);
+    in_use.extend(work.rollout.as_ref().and_then(|it| it.last_good));
+    in_use.retain(|number| work.revision(*number).is_some());
+    let names: Vec<_> = sketch.staying().cloned().collect();
+    for &revision in in_use.iter().filter(|it| **it != situation.revision) {
+        let is_known = |name: &Name| {
+            sketch.members[name]
+                .allotment
+                .portions
+                .contains_key(&revision)
+        };
+        if !has_moved && work.schedule.due.is_none() && names.iter().all(is_known) {
+            continue;
+        }
+        knowledge.need_demands(&names, revision)?;
+        for (key, workload) in workloads_of(knowledge, names.iter(), revision) {
+            let portions = derive(division, sketch, &names, workload, revision, has_moved);
+            for (name, portion) in names.iter().zip(portions) {
+                sketch
+                    .member(name)
+                    .allotment
+                    .portions
+                    .entry(revision)
+                    .or_default()
+                    .insert(key.into(), portion);
+            }
+        }
+        for name in &names {
+            let portions = sketch
+                .member(name)
+                .allotment
+                .portions
+                .entry(revision)
+                .or_default();
+            for key in knowledge
+                .demand(name, revision)
+                .iter()
+                .flat_map(|it| &it.overridden)
+            {
+                portions.entry(key.clone()).or_default();
+            }
+        }
+    }
+    for name in &names {
+        sketch
+            .member(name)
+            .allotment
+            .portions
+            .retain(|revision, _| in_use.contains(revision));
+    }
+    Ok(())
+}
+
+/// One workload of another revision than the goal, for each of `names`.
+fn derive(
+    division: &Division<'_>,
+    sketch: &Sketch,
+    names: &[Name],
+    workload: &Workload,
+    revision: u32,
+    has_moved: bool,
+) -> Vec<Portion> {
+    let situation = division.situation;
+    let of = |revision: u32| -> Vec<_> {
+        let portion = |name: &Name| {
+            sketch.members[name]
+                .allotment
+                .portions
+                .get(&revision)?
+                .get(&workload.key)
+                .copied()
+        };
+        names
+            .iter()
+            .map(|name| portion(name).unwrap_or_default())
+            .collect()
+    };
+    let mut portions = of(revision);
+    let is_first = names.iter().all(|name| {
+        !sketch.members[name]
+            .allotment
+            .portions
+            .contains_key(&revision)
+    });
+    if is_first {
+        // It is running with the shares that it had before the scheduler took the Work over.
+        let had = |name| {
+            situation
+                .holding(name)
+                .and_then(|it| it.shares.as_ref()?.get(&workload.replicas).copied())
+        };
+        portions = names
+            .iter()
+            .map(|name| Portion::of(had(name).unwrap_or_default()))
+            .collect();
+    }
+    let goal = of(situation.revision);
+    if has_moved || sum(portions.iter().map(|it| it.replicas)) != workload.replicas {
+        let same = division.workloads.get(&*workload.key);
+        if same.is_some_and(|it| {
+            it.replicas == workload.replicas && it.autoscaler == workload.autoscaler
+        }) {
+            return goal;
+        }
+        let has_pods = goal.iter().any(|it| it.replicas > 0);
+        let bidder = |(index, name): (usize, &Name)| Bidder {
+            weight: if has_pods { goal[index].replicas } else { 1 },
+            rank: index as u64,
+            cap: if division.runs(name, &workload.key, revision) {
+                u32::MAX
+            } else {
+                0
+            },
+            ..Bidder::default()
+        };
+        let mut bidders: Vec<_> = names.iter().enumerate().map(bidder).collect();
+        grow(Method::Proportional, &mut bidders, workload.replicas);
+        portions = bidders.iter().map(|it| Portion::of(it.share)).collect();
+    }
+    let Some(autoscaler) = &workload.autoscaler else {
+        return portions;
+    };
+    let scaler = |(index, portion): (usize, &Portion)| Scaler {
+        portion: *portion,
+        weight: portion.pods(),
+        rank: index as u64,
+        ..Scaler::default()
+    };
+    let mut scalers: Vec<_> = portions.iter().enumerate().map(scaler).collect();
+    if sum(portions.iter().map(|it| it.max)) != autoscaler.max {
+        share_out(autoscaler, &mut scalers);
+    }
+    scalers.iter().map(|it| it.portion).collect()
+}
