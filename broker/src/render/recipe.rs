@@ -213,8 +213,21 @@ fn render_with(
 ) -> Result<WorkSpec, RenderError> {
     let mut renderer = Renderer::new(template, recipe)?;
     if let Some(portions) = &recipe.portions {
-        renderer.division = Division::by_workloads(template, chart_manifests, portions)
-            .map_err(RenderError::NotDivided)?;
+        renderer.division = match Division::by_workloads(template, chart_manifests, portions) {
+            Ok(division) => division,
+            // The scheduler knows no workload of content that cannot be rendered, which is then the news.
+            Err(workload) => {
+                render(
+                    template,
+                    chart_manifests,
+                    &Recipe {
+                        portions: None,
+                        ..recipe.clone()
+                    },
+                )?;
+                return Err(RenderError::NotDivided(workload));
+            }
+        };
     } else if !recipe.shares.is_empty() {
         renderer.division = Division::by_totals(template, chart_manifests, &recipe.shares);
     }

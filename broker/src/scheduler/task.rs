@@ -20,7 +20,7 @@ use crate::{
         Fleet, Subject,
         placement::{divide::weight_in, filter::filter_reason},
         records::{Key, Work},
-        schedule::Scope,
+        schedule::{Scope, Situation},
     },
     state::Intent,
     tasks::lease::Lease,
@@ -80,10 +80,6 @@ struct Agenda {
     asked_by_waiting: u32,
 }
 
-fn goes_everywhere(work: &Work) -> bool {
-    work.placement().count.is_none() && work.divides_by().is_none_or(|by| by == DivideBy::Weights)
-}
-
 /// Whether its clusters' reports, or their silence, bear on it.
 fn follows_reports(work: &Work) -> bool {
     let placement = work.placement();
@@ -92,8 +88,11 @@ fn follows_reports(work: &Work) -> bool {
         &placement.failover_unhealthy_after,
         &placement.reschedule_after,
     ];
-    let may_autoscale = work.divides_replicas() && work.goal_revision().divides_by_workload;
-    may_autoscale || work.schedule.is_shrinking || timers.iter().any(|it| !it.is_empty())
+    // Its load may change its shares, and a variable its workloads.
+    let goal = work.goal_revision();
+    let may_change =
+        work.divides_replicas() && (goal.divides_by_workload || goal.template.is_some());
+    may_change || work.schedule.is_shrinking || timers.iter().any(|it| !it.is_empty())
 }
 
 impl Agenda {
@@ -141,7 +140,11 @@ impl Agenda {
             return;
         };
         let schedule = &work.schedule;
-        if goes_everywhere(work) || schedule.shortfall.is_some() || !schedule.displaced.is_empty() {
+        if work.goes_everywhere()
+            || work.divides_by() == Some(DivideBy::Weights)
+            || schedule.shortfall.is_some()
+            || !schedule.displaced.is_empty()
+        {
             self.open.insert(key.clone());
         } else {
             self.open.remove(key);
@@ -181,9 +184,11 @@ impl Agenda {
             let is_weighed = |weight| {
                 work.divides_by() != Some(DivideBy::Weights) || weight == weight_in(work, cluster)
             };
+            let is_wanting =
+                work.schedule.shortfall.is_some() || work.schedule.displaced.contains_key(&at.name);
             let is_settled = holding
                 .is_some_and(|it| is_weighed(it.allotment.as_ref().and_then(|it| it.weight)));
-            if goes_everywhere(work) && !work.divides_replicas() {
+            if work.goes_everywhere() && !work.divides_replicas() {
                 if holding.is_none() {
                     self.entries
                         .entry(key.clone())
@@ -192,7 +197,7 @@ impl Agenda {
                         .insert(at.name.clone());
                     self.requeue(key);
                 }
-            } else if !is_settled || work.schedule.shortfall.is_some() {
+            } else if !is_settled && (holding.is_some() || work.goes_everywhere()) || is_wanting {
                 self.look_soon(key);
             }
         }
@@ -358,8 +363,23 @@ impl Scheduler {
         else {
             return Ok(Look::default());
         };
-        let mut proposal = self.propose(&situation, Terms::default()).await?;
+        let (mut look, is_held_back) = self.store_plan(&situation).await?;
+        if is_held_back {
+            let fleet = self.state.fleet();
+            if let Some(running) = self.situation(&fleet, key, Scope::Running) {
+                let (of_running, _) = self.store_plan(&running).await?;
+                look.next = of_running.next;
+                look.has_changed |= of_running.has_changed;
+            }
+        }
+        Ok(look)
+    }
+
+    /// With [`Plan::is_held_back`](crate::fleet::schedule::Plan::is_held_back).
+    async fn store_plan(&self, situation: &Situation<'_>) -> Result<(Look, bool), ScheduleError> {
+        let mut proposal = self.propose(situation, Terms::default()).await?;
         let plan = &proposal.plan;
+        let is_held_back = plan.is_held_back;
         let look = Look {
             next: plan.next_look,
             is_waiting: plan.is_waiting,
@@ -371,6 +391,6 @@ impl Scheduler {
             self.store(&mut proposal, Intent::default(), |_, _| Ok(()))
                 .await?;
         }
-        Ok(look)
+        Ok((look, is_held_back))
     }
 }

@@ -56,7 +56,8 @@ pub(crate) fn point_at_revision(
         .as_ref()
         .filter(|it| it.inputs == inputs && !is_stranded);
     let state = match known.map(|rendering| &rendering.state) {
-        _ if lacks_share => RenderState::AwaitsShare,
+        // Content that it has from before the scheduler took the Work over stays until it has a share.
+        state if lacks_share && state != Some(&RenderState::Done) => RenderState::AwaitsShare,
         _ if lacks_facts || awaits_claims(tx, &key.cluster, revision) => RenderState::AwaitsClaims,
         None | Some(RenderState::AwaitsClaims) => RenderState::NotYet,
         Some(state) => state.clone(),

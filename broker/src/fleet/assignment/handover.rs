@@ -19,6 +19,6 @@ pub(crate) fn pending_moves<'a>(
         let is_taken = moved.new_owner == key.work && assignment.is_current();
         moved.sequence > assignment.pruned_through
             && !is_taken
-            && fleet.holds(&key.cluster.beside(&moved.new_owner), &key.cluster.name)
+            && fleet.may_get(&key.cluster.beside(&moved.new_owner), &key.cluster.name)
     })
 }

@@ -28,6 +28,7 @@ pub(crate) fn recipe(
     assignment: Option<&Assignment>,
 ) -> Option<Recipe> {
     let allotment = assignment.and_then(|it| it.allotment.as_ref());
+    let allotment = allotment.filter(|it| it.deferred.is_none_or(|from| revision.number < from));
     let portions = allotment.and_then(|it| it.portions.get(&revision.number));
     let shares = assignment
         .and_then(|it| it.shares.as_deref())

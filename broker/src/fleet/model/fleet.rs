@@ -7,6 +7,7 @@ use towline_common::model::{
     bundle::Digest,
     clock::Time,
     names::{Labels, Name},
+    selector,
     states::AssignmentState,
     token::TokenSecret,
 };
@@ -281,6 +282,32 @@ impl Fleet {
         let assigned = clusters_of(&self.arrivals, work);
         let awaited = self.works.get(work).map(|work| &work.awaited);
         assigned.chain(awaited.into_iter().flatten())
+    }
+
+    /// Whether the cluster has the Work, or the scheduler may be about to give it that.
+    pub(crate) fn may_get(&self, work: &Key, cluster: &Name) -> bool {
+        let is_sought = || {
+            let seeking = self
+                .works
+                .get(work)
+                .filter(|it| it.schedule.seeks_clusters());
+            seeking.is_some_and(|it| self.selects(it, &work.beside(cluster)))
+        };
+        self.holds(work, cluster) || is_sought()
+    }
+
+    /// By its name and its labels alone.
+    pub(crate) fn selects(&self, work: &Work, cluster: &Key) -> bool {
+        let placement = work.placement();
+        let labels = self.clusters.get(cluster).map(|it| &it.meta.labels);
+        let is_matched = |labels| {
+            placement
+                .selector
+                .as_ref()
+                .is_none_or(|it| selector::matches(it, labels))
+        };
+        (placement.clusters.is_empty() || work.names_cluster(&cluster.name))
+            && labels.is_some_and(is_matched)
     }
 
     /// Whether a copy of the Work that is leaving must wait for others.

@@ -32,6 +32,7 @@ pub(crate) fn assign(
     {
         allotment.portions.clear();
         allotment.shrinks_to.clear();
+        allotment.deferred = None;
     }
     store_chosen(tx, key, next, work, cluster, reissue);
 }
@@ -71,7 +72,14 @@ fn store_chosen(
 ) {
     next.suspend = work.spec.suspend;
     next.weight = weight_in(work, cluster);
-    let revision = update_progress(tx, key, &mut next, work, cluster);
+    let mut revision = update_progress(tx, key, &mut next, work, cluster);
+    // A rollout keeps the clusters that wait at the last good revision, and gives the others their deadline.
+    if work.rollout.is_none()
+        && work.schedule.held_back == revision
+        && work.revision(work.schedule.revision).is_some()
+    {
+        revision = Some(work.schedule.revision);
+    }
     set_revision(tx, key, &mut next, work, revision);
     // A pin may have taken the cluster off the revision that it was on trial with.
     if next.is_behind()

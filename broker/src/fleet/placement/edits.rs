@@ -99,6 +99,12 @@ fn place_on_edited(tx: &mut Tx, key: &Key, work: &Work, edited: &Edited<'_>) {
         // cluster for itself.
         let gains_none = is_scheduled || chooses_as_a_whole(placement);
         if old.is_none() && gains_none {
+            // What the cluster leaves may hold objects that this Work is to take over.
+            let is_newly_selected =
+                || tx.selects(work, candidate.key) && !tx.before().selects(work, candidate.key);
+            if is_scheduled && !cluster.assignments.is_empty() && is_newly_selected() {
+                tx.call_scheduler(key);
+            }
             continue;
         }
         let is_allowed = filter_reason(tx, key, work, candidate.key, candidate.cluster).is_none();

@@ -1,9 +1,6 @@
 //! Tells why a cluster was not chosen for a Work.
 
-use towline_common::model::{
-    selector,
-    states::{CORDON, DivideBy},
-};
+use towline_common::model::{selector, states::CORDON};
 
 use super::filter::{FilterReason, filter_reason};
 use crate::fleet::{
@@ -75,7 +72,7 @@ fn explain_unscheduled(fleet: &Fleet, key: &Key, work: &Work, at: &Key) -> Expla
     let schedule = &work.schedule;
     let count = work.placement().count;
     let displaced = schedule.displaced.get(&at.name).filter(|it| !it.is_over);
-    let takes_all = count.is_none() && work.divides_by().is_none_or(|by| by == DivideBy::Weights);
+
     if let Some(displacement) = displaced {
         let message = format!("others took its place, as {}", displacement.trouble);
         Explanation::new("FailedOver", message)
@@ -86,7 +83,7 @@ fn explain_unscheduled(fleet: &Fleet, key: &Key, work: &Work, at: &Key) -> Expla
             "CountReached",
             format!("placement.count is {count}, and others were chosen"),
         )
-    } else if !takes_all && schedule.shortfall.is_none() {
+    } else if !work.goes_everywhere() && schedule.shortfall.is_none() {
         Explanation::new("NotNeeded", "the replicas are on other clusters")
     } else if fleet.connectivity(at) != Connectivity::Up {
         Explanation::new(

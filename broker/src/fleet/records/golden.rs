@@ -785,9 +785,11 @@ fn schedules_and_allotments() {
         cooling: Some(timer),
         well: Some(timer),
         is_over: true,
+        stood_in: true,
     };
     let schedule = Schedule {
         due: Some(5),
+        held_back: Some(8),
         decided: 6,
         revision: 7,
         shortfall: Some(Shortfall {
@@ -799,11 +801,12 @@ fn schedules_and_allotments() {
         last_draw: Some(timer),
     };
     let stored = json!({
+        "held_back": 8,
         "due": 5, "decided": 6, "revision": 7, "is_shrinking": true, "last_draw": timer_json,
         "shortfall": {"message": "why", "has_prospects": true},
         "displaced": {"a": {
             "trouble": "Silent", "times": 3, "lost": {"w": 4}, "cooling": timer_json,
-            "well": timer_json, "is_over": true,
+            "well": timer_json, "is_over": true, "stood_in": true,
         }},
     });
     assert_stored_as(schedule, stored);
@@ -826,6 +829,7 @@ fn schedules_and_allotments() {
         borrowed: [("w".into(), 5)].into(),
         stands_in: true,
         weight: Some(6),
+        deferred: Some(9),
         reservation: Some(Reservation {
             sequence: 7,
             scheduler: 8,
@@ -834,7 +838,7 @@ fn schedules_and_allotments() {
     };
     let stored = json!({
         "portions": {"4": portions_json}, "shrinks_to": portions_json, "borrowed": {"w": 5},
-        "stands_in": true, "weight": 6, "reservation": {"sequence": 7, "scheduler": 8},
+        "deferred": 9, "stands_in": true, "weight": 6, "reservation": {"sequence": 7, "scheduler": 8},
         "troubles": {"Unhealthy": timer_json, "Unschedulable": timer_json},
     });
     assert_stored_as(allotment, stored);

@@ -19,12 +19,15 @@ pub(crate) struct Schedule {
     /// The revision that this was for.
     #[serde(rename = "revision", default, skip_serializing_if = "is_default")]
     pub(crate) revision: u32,
+    /// A later one that lacks room. The clusters stay at `revision` meanwhile.
+    #[serde(rename = "held_back", default, skip_serializing_if = "is_default")]
+    pub(crate) held_back: Option<u32>,
     #[serde(rename = "shortfall", default, skip_serializing_if = "is_default")]
     pub(crate) shortfall: Option<Shortfall>,
     /// The clusters that a trouble has cost the Work, or some of its replicas.
     #[serde(rename = "displaced", default, skip_serializing_if = "is_default")]
     pub(crate) displaced: BTreeMap<Name, Displacement>,
-    /// Some cluster has an [`Allotment::shrinks_to`].
+    /// Some cluster has an [`Allotment::shrinks_to`] or [`Allotment::deferred`].
     #[serde(rename = "is_shrinking", default, skip_serializing_if = "is_default")]
     pub(crate) is_shrinking: bool,
     /// Since an autoscaler last drew on other clusters' maximum, until that is long ago.
@@ -99,6 +102,9 @@ pub(crate) struct Displacement {
     /// It is owed nothing, and only `times` still counts.
     #[serde(rename = "is_over", default, skip_serializing_if = "is_default")]
     pub(crate) is_over: bool,
+    /// It had the Work only in place of another, and so does not get it back.
+    #[serde(rename = "stood_in", default, skip_serializing_if = "is_default")]
+    pub(crate) stood_in: bool,
 }
 
 impl Displacement {
@@ -110,6 +116,7 @@ impl Displacement {
             cooling: None,
             well: None,
             is_over: false,
+            stood_in: false,
         }
     }
 }
@@ -123,6 +130,9 @@ pub(crate) struct Allotment {
     /// What it is left with once the replicas that move away are Healthy elsewhere.
     #[serde(rename = "shrinks_to", default, skip_serializing_if = "is_default")]
     pub(crate) shrinks_to: Portions,
+    /// From this revision on, it gets none until the replicas that replace its own are Healthy elsewhere.
+    #[serde(rename = "deferred", default, skip_serializing_if = "is_default")]
+    pub(crate) deferred: Option<u32>,
     /// By workload, the replicas that it runs in place of a displaced cluster.
     #[serde(rename = "borrowed", default, skip_serializing_if = "is_default")]
     pub(crate) borrowed: BTreeMap<String, u32>,

@@ -267,6 +267,11 @@ impl Work {
                 .is_some_and(|by| by != DivideBy::Weights || !placement.prefer.is_empty())
     }
 
+    /// Whether every cluster that it is allowed on, and fits, gets it.
+    pub(crate) fn goes_everywhere(&self) -> bool {
+        self.placement().count.is_none() && !(self.divides_replicas() && self.asks_for_room())
+    }
+
     /// Whether the scheduler chooses its clusters, in a later commit than the one that calls for it.
     pub(crate) fn is_scheduled(&self) -> bool {
         let placement = self.placement();

@@ -16,12 +16,14 @@ use crate::fleet::{
 fn vacancies(fleet: &Fleet, key: &Key, work: &Work) -> BTreeSet<Name> {
     let placement = work.placement();
     let is_full = |count| fleet.state_counts(key).targets() >= count;
-    if work.deletion.is_some() || work.is_scheduled() || placement.count.is_some_and(is_full) {
+    // Where the scheduler has a choice, its shortfall holds the old copies.
+    let is_up_to_scheduler = work.is_scheduled() && !work.goes_everywhere();
+    if work.deletion.is_some() || is_up_to_scheduler || placement.count.is_some_and(is_full) {
         return BTreeSet::new();
     }
     let named = placement.clusters.iter();
     let mut wanted: BTreeSet<_> = named.filter_map(|name| Name::cluster(name).ok()).collect();
-    if placement.count.is_some() {
+    if placement.count.is_some() || work.is_scheduled() {
         for candidate in candidates(fleet, key, work) {
             wanted.insert(candidate.key.name.clone());
         }
@@ -30,7 +32,11 @@ fn vacancies(fleet: &Fleet, key: &Key, work: &Work) -> BTreeSet<Name> {
         let assignment = fleet.assignment(key, name);
         assignment.is_some_and(|assignment| !assignment.has_tombstone())
     };
-    wanted.retain(|name| !has_copy(name) && !work.failed_over.contains(name));
+    wanted.retain(|name| {
+        !has_copy(name)
+            && !work.failed_over.contains(name)
+            && !work.schedule.displaced.contains_key(name)
+    });
     wanted
 }
 

@@ -123,6 +123,21 @@ fn clusters_to_review(tx: &Tx) -> BTreeSet<Key> {
         if move_has_ended || content(before) != content(tx) {
             clusters.extend(tx.work_assignments(work).map(|(at, _)| at.cluster.clone()));
         }
+        // Other Works' copies may have waited to hand it their objects.
+        let is_seeking = |fleet: &Fleet| {
+            fleet
+                .works
+                .get(work)
+                .is_some_and(|it| it.schedule.seeks_clusters())
+        };
+        if is_seeking(before) && !is_seeking(tx) {
+            let retained = tx.retained.iter().map(|at| &at.cluster);
+            clusters.extend(
+                retained
+                    .filter(|it| it.workspace == work.workspace)
+                    .cloned(),
+            );
+        }
     }
     clusters
 }

@@ -10,7 +10,9 @@ use crate::fleet::{
         holdings::{sent_holdings, wanted_objects},
     },
     model::fleet::Fleet,
-    records::{Assignment, AssignmentKey, Chart, ContentSummary, Fingerprint, Fingerprints, Key},
+    records::{
+        Assignment, AssignmentKey, Chart, ContentSummary, Desired, Fingerprint, Fingerprints, Key,
+    },
 };
 
 /// What a retained copy waits for.
@@ -52,7 +54,28 @@ impl<'a> ClusterContents<'a> {
                 contents.add_staying(key, assignment);
             }
         }
+        let scheduled = fleet
+            .scheduled
+            .iter()
+            .filter(|it| it.workspace == cluster.workspace);
+        for work in scheduled.filter(|it| {
+            fleet.assignment(it, &cluster.name).is_none() && fleet.may_get(it, &cluster.name)
+        }) {
+            contents.add_possible(work, cluster);
+        }
         contents
+    }
+
+    /// For a Work that the scheduler may yet place on the cluster.
+    fn add_possible(&mut self, key: &'a Key, cluster: &Key) {
+        let latest = &self.fleet.works[key].latest;
+        let unassigned = Assignment::new(0, Desired::UNSENT);
+        for object in wanted_objects(self.fleet, cluster, &unassigned, latest) {
+            self.awaited
+                .entry(object.unscoped())
+                .or_default()
+                .push(&key.name);
+        }
     }
 
     fn add_retained(&mut self, key: &'a AssignmentKey) {

@@ -11,6 +11,7 @@ use crate::fleet::{
         checks::{Confirmed, check_applied_works},
         evacuation::{lost_clusters, remember_losses},
     },
+    due::holds::assign_again,
     model::{error::Result, event::Event, fleet::Fleet, tx::Tx},
     placement::{assign::allot, filter::filter_reason},
     records::{AssignmentKey, Reservation, Timer, Work},
@@ -51,6 +52,8 @@ pub(crate) fn carry_out(tx: &mut Tx, plan: &Plan, scheduler: u64) -> Result<(), 
         .chain([&mut schedule.last_draw])
         .flatten()
         .for_each(start);
+    let is_newly_held_back =
+        schedule.held_back.is_some() && schedule.held_back != work.schedule.held_back;
     let is_awaited = schedule.is_shrinking
         || plan.changes.values().any(|it| it.leaves)
         || has_retained(tx, plan);
@@ -81,6 +84,11 @@ pub(crate) fn carry_out(tx: &mut Tx, plan: &Plan, scheduler: u64) -> Result<(), 
             allotment,
             is_awaited && member.takes_more(),
         );
+    }
+    if is_newly_held_back {
+        fleet
+            .holders(key)
+            .for_each(|name| assign_again(tx, &AssignmentKey::new(key, name)));
     }
     for (reason, message) in &plan.events {
         tx.record_state(Event::new(*reason, message).on_work(key));

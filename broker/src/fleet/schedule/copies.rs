@@ -221,7 +221,7 @@ impl<'a> Copies<'a> {
                 .schedule
                 .displaced
                 .get(new)
-                .is_some_and(|it| !it.is_over);
+                .is_some_and(|it| !it.is_over && !it.stood_in);
             self.add(sketch, new);
             sketch.member(new).allotment.stands_in = !is_going_home;
             sketch.member(old).leaves = true;

@@ -34,6 +34,8 @@ pub(crate) enum Scope {
     /// Only these clusters have changed, and the Work goes to every cluster that it fits.
     Only(BTreeSet<Name>),
     Afresh,
+    /// As `Whole`, for the revision that runs while the goal is held back.
+    Running,
 }
 
 pub(crate) struct Situation<'a> {
@@ -43,7 +45,7 @@ pub(crate) struct Situation<'a> {
     pub(crate) scope: Scope,
     pub(super) now: Time,
     pub(super) stopwatch: Stopwatch,
-    /// The number of [`Work::goal_revision`].
+    /// The one that is planned for: as a rule, [`Work::goal_revision`].
     pub(crate) revision: u32,
     ranked: OnceLock<Vec<Place>>,
 }
@@ -93,6 +95,10 @@ impl<'a> Situation<'a> {
             }
             scope => scope,
         };
+        let running = work
+            .revision(work.schedule.revision)
+            .filter(|_| scope == Scope::Running);
+        let revision = running.unwrap_or(work.goal_revision()).number;
         Self {
             fleet,
             key,
@@ -100,7 +106,7 @@ impl<'a> Situation<'a> {
             scope,
             now,
             stopwatch,
-            revision: work.goal_revision().number,
+            revision,
             ranked: OnceLock::new(),
         }
     }

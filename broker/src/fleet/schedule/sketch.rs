@@ -19,6 +19,8 @@ pub(crate) struct Plan {
     pub(super) events: Vec<(&'static str, String)>,
     /// Nothing of it need be stored.
     pub(crate) is_idle: bool,
+    /// The goal revision is not to be delivered, so the one that runs needs a plan of its own.
+    pub(crate) is_held_back: bool,
     /// Set while a timer runs: how soon to look again.
     pub(crate) next_look: Option<Duration>,
     /// A change of room, or the end of a hold, could change the plan. No commit tells of those.
@@ -98,11 +100,12 @@ impl Sketch {
                 );
             }
         }
-        let schedule = Schedule {
-            due: None,
-            revision: situation.revision,
-            ..Schedule::clone(&situation.work.schedule)
-        };
+        let mut schedule = Schedule::clone(&situation.work.schedule);
+        if situation.scope != Scope::Running {
+            schedule.due = None;
+            schedule.held_back = None;
+            schedule.revision = situation.revision;
+        }
         Self {
             members,
             schedule,
@@ -157,6 +160,7 @@ impl Sketch {
             key: situation.key.clone(),
             basis: Basis::of(situation.work),
             is_idle: self.members.is_empty() && self.schedule == *old,
+            is_held_back: self.schedule.held_back.is_some(),
             schedule: self.schedule,
             changes: self.members,
             events: self.events,

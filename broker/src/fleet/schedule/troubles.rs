@@ -94,7 +94,7 @@ pub(super) fn follow(
             member.allotment.stands_in = false;
         }
     }
-    if situation.scope != Scope::Whole {
+    if !matches!(situation.scope, Scope::Whole | Scope::Running) {
         return Ok(Moves::default());
     }
     let mut moves = follow_members(situation, knowledge, sketch)?;
@@ -251,13 +251,16 @@ fn add_move(
     stuck: Option<&Stuck>,
 ) {
     let work = situation.work;
+    if trouble != Trouble::Silent && is_on_trial(work, assignment) {
+        return;
+    }
     if trouble == Trouble::Unschedulable && work.divides_replicas() {
         if situation.is_open(cluster) {
             moves
                 .stuck
                 .insert(cluster.clone(), stuck.cloned().unwrap_or_default());
         }
-    } else if trouble != Trouble::Unhealthy || !is_on_trial(work, assignment) {
+    } else {
         moves.failing.entry(cluster.clone()).or_insert(trouble);
     }
 }
@@ -344,7 +347,11 @@ fn follow_displaced(
         let is_allowed = candidates_among(fleet, key, work, [name.clone()].into_iter())
             .next()
             .is_some();
-        fail_back_after.is_some() && !it.is_over && is_allowed && situation.is_up(name)
+        fail_back_after.is_some()
+            && !it.is_over
+            && !it.stood_in
+            && is_allowed
+            && situation.is_up(name)
     };
     let to_ask = displaced
         .iter()
@@ -431,8 +438,10 @@ pub(super) fn displace(
 ) {
     let allotment = &mut sketch.member(cluster).allotment;
     allotment.troubles.remove(&trouble);
+    let stood_in = allotment.stands_in && lost.is_empty();
     let old = sketch.schedule.displaced.remove(cluster);
     let mut displacement = Displacement {
+        stood_in,
         cooling: (trouble != Trouble::Silent).then(Timer::default),
         ..Displacement::new(trouble)
     };

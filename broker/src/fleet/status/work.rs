@@ -199,7 +199,7 @@ pub(crate) fn latest_has_completed(fleet: &Fleet, key: &Key, work: &Work) -> boo
     let counts = fleet.state_counts(key);
     let healthy = counts.of(AssignmentState::Healthy);
     let deferred = counts.of(AssignmentState::Unknown) + counts.held;
-    if healthy == 0 || healthy + deferred != counts.targets() {
+    if healthy == 0 || work.schedule.held_back.is_some() || healthy + deferred != counts.targets() {
         return false;
     }
     // Silence does not clear what a cluster has said against it.

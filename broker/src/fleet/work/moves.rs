@@ -156,7 +156,7 @@ fn find_moves<'a>(
 fn share_a_cluster(fleet: &Fleet, old_owner: &Key, new_owner: &Key) -> bool {
     fleet
         .work_assignments(old_owner)
-        .any(|(at, _)| fleet.holds(new_owner, &at.cluster.name))
+        .any(|(at, _)| fleet.may_get(new_owner, &at.cluster.name))
 }
 
 /// A move that the Work has already recorded gets the new sequence.

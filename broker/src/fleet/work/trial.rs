@@ -8,6 +8,7 @@ use crate::fleet::{
     assignment::render_request::RenderRequest,
     brake::pruning::MIN_PRUNED,
     model::{assignment_state::Connectivity, changes::RecordKey, fleet::Fleet, tx::Tx},
+    placement::filter::candidates,
     records::{Assignment, AssignmentKey, Key, Revision, Work},
 };
 
@@ -67,12 +68,25 @@ impl Trial {
         let work = self.after.live_work(&key);
         let old = self.before.live_work(&key);
         let is_applied = old.map(|it| it.latest.number) != work.map(|it| it.latest.number);
+        // One that the scheduler has yet to place is tried where it may go.
+        let unplaced = work.filter(|it| {
+            is_applied && it.is_scheduled() && self.after.holders(&key).next().is_none()
+        });
+        let possible = unplaced
+            .into_iter()
+            .flat_map(|work| candidates(&self.after, &key, work))
+            .take(MAX_SAMPLES);
+        let possible: Vec<_> = possible
+            .map(|it| AssignmentKey::new(&key, &it.key.name))
+            .collect();
         let candidates: Vec<_> = match work {
             None => Vec::new(),
             Some(work) if is_applied => {
                 let all = self.after.work_assignments(&key);
                 all.filter(|(_, assignment)| !assignment.is_leaving())
-                    .map(|(at, _)| (at, &work.latest))
+                    .map(|(at, _)| at)
+                    .chain(&possible)
+                    .map(|at| (at, &work.latest))
                     .collect()
             }
             Some(work) => changed

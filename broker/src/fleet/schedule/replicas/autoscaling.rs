@@ -127,7 +127,7 @@ fn scaler(
     }
 }
 
-/// Where the Work goes by room, or has lacked it, a maximum rises only as far as there is room.
+/// Where the Work goes by room, reschedules or has lacked room, a maximum rises only as far as there is room.
 fn add_loads(
     division: &Division<'_>,
     workload: &Workload,
@@ -153,6 +153,7 @@ fn add_loads(
             .filter(|it| is_current(it))
             .map(|it| it.cluster.name),
     )?;
+    let reschedules = !situation.work.placement().reschedule_after.is_empty();
     let mut limited = Vec::new();
     for (party, scaler) in parties.iter().zip(scalers) {
         let name = party.cluster.name;
@@ -160,7 +161,7 @@ fn add_loads(
             load_of(division, name, workload, scaler.portion.max).filter(|_| is_current(party));
         let is_displaced = party.cluster.level >= DISPLACED_LEVEL;
         sketch.is_waiting |= wants_more(scaler);
-        if wants_more(scaler) && (division.needs_room || is_displaced) {
+        if wants_more(scaler) && (division.needs_room || is_displaced || reschedules) {
             limited.push((name, scaler));
         } else if is_displaced {
             scaler.room = Some(scaler.portion.max);

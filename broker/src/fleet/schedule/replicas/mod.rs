@@ -36,6 +36,9 @@ pub(super) fn divide<'a>(
         };
         (division, outcome) = search(situation, knowledge, sketch, &staying)?;
     }
+    if recording::holds_back(&division, &outcome, sketch) {
+        return Ok(());
+    }
     autoscaling::add_bounds(&division, &mut outcome, sketch)?;
     recording::record(&division, &outcome, sketch)
 }
@@ -48,14 +51,18 @@ fn search<'a>(
 ) -> Result<(Division<'a>, Outcome), Needs> {
     let placement = situation.work.placement();
     let by = situation.work.divides_by();
-    let takes_all = by == Some(DivideBy::Weights) && placement.count.is_none();
+
     let others = || {
         let is_other = |it: &Ranked<'_>| {
             !sketch.members.contains_key(it.name) && moves.returning.as_ref() != Some(it.name)
         };
         situation.ranked().filter(is_other)
     };
-    let mut asked = if takes_all { usize::MAX } else { 0 };
+    let mut asked = if situation.work.goes_everywhere() {
+        usize::MAX
+    } else {
+        0
+    };
     loop {
         let tried: Vec<_> = if asked == 0 {
             Vec::new()
@@ -72,6 +79,7 @@ fn search<'a>(
         }
         let sample = match by {
             _ if !placement.spread_by.is_empty() => usize::MAX,
+            Some(DivideBy::Weights) if placement.count.is_none() => usize::MAX,
             Some(DivideBy::Capacity) => SAMPLE.max(outcome.grown as usize),
             _ => SAMPLE,
         };

@@ -89,7 +89,7 @@ fn renewal(division: &Division<'_>) -> Renewal {
         .any(|it| it.role == Role::Member && it.old.weight.is_some_and(|old| old != it.weight))
     {
         Renewal::Afresh
-    } else if changeable().any(|it| it.role != Role::Offered && it.old.weight.is_none()) {
+    } else if changeable().any(|it| it.is_unweighed()) {
         Renewal::ForNewcomers
     } else {
         Renewal::None
@@ -204,7 +204,8 @@ impl<'a> Mover<'a> {
         let party = &division.parties[index];
         let name = party.cluster.name;
         let has = self.shares[index].new.replicas;
-        let is_a_move = division.is_moving() && !(party.is_open && division.situation.is_up(name));
+        let is_a_move =
+            division.is_standing_in() && !(party.is_open && division.situation.is_up(name));
         let is_barred = party.role == Role::Leaving
             || party.is_cooling
             || division.moves.stuck.contains_key(name)
@@ -330,12 +331,9 @@ impl<'a> Mover<'a> {
             return Ok(());
         }
         self.need_room(|_| true)?;
-        let schedule = &self.division.situation.work.schedule;
-        let is_owed = schedule.revision == self.division.situation.revision
-            && schedule.displaced.values().any(|it| !it.is_over);
         let mut bidders = self.bidders();
         let left = grow(self.method(), &mut bidders, missing);
-        self.adopt(&bidders, self.division.is_moving() || is_owed);
+        self.adopt(&bidders, self.division.is_standing_in());
         outcome.grown = outcome.grown.saturating_add(missing);
         if left > 0 {
             outcome.missing.insert(self.workload.key.clone(), left);
@@ -375,7 +373,7 @@ impl<'a> Mover<'a> {
             return Ok(());
         }
         let division = self.division;
-        let may_gain = |it: &Party<'_>| renewal == Renewal::Afresh || it.old.weight.is_none();
+        let may_gain = |it: &Party<'_>| renewal == Renewal::Afresh || it.is_unweighed();
         self.need_room(may_gain)?;
         let mut bidders = self.bidders();
         let mut pool = 0;
@@ -385,10 +383,13 @@ impl<'a> Mover<'a> {
             let is_known = !division.needs_room
                 || !may_gain(party)
                 || division.knowledge.estimate(name).is_some();
-            if !party.is_open || !is_known || !may_gain(party) {
+            let is_free = party.is_open
+                && is_known
+                && (division.situation.is_up(name) || !division.situation.is_afresh());
+            if !is_free || !may_gain(party) {
                 bidder.cap = bidder.share;
             }
-            if party.is_open && is_known {
+            if is_free {
                 // Pods that it has no room for are better off elsewhere.
                 if let Some(room) = division
                     .knowledge

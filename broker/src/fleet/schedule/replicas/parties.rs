@@ -44,6 +44,11 @@ pub(super) struct Party<'a> {
 }
 
 impl Party<'_> {
+    /// It has yet to take its share by weight from the others.
+    pub(super) fn is_unweighed(&self) -> bool {
+        self.role != Role::Offered && self.old.weight.is_none()
+    }
+
     pub(super) fn is_new(&self) -> bool {
         matches!(self.role, Role::Joining | Role::Offered)
     }
@@ -200,7 +205,9 @@ impl<'a> Division<'a> {
 
     fn can_join(&self, cluster: &Name) -> bool {
         let situation = self.situation;
-        let is_a_move = self.is_moving() || situation.is_afresh();
+        let is_a_move = self.is_standing_in() && !situation.work.goes_everywhere()
+            || self.is_moving()
+            || situation.is_afresh();
         if is_a_move && !(situation.is_up(cluster) && situation.is_open(cluster)) {
             false
         } else if self.needs_room {
@@ -213,6 +220,15 @@ impl<'a> Division<'a> {
     /// Whether replicas leave a cluster because of its trouble.
     pub(super) fn is_moving(&self) -> bool {
         !self.moves.failing.is_empty() || !self.moves.stuck.is_empty()
+    }
+
+    /// Whether what a cluster gains now is in place of a displaced one.
+    pub(super) fn is_standing_in(&self) -> bool {
+        let situation = self.situation;
+        let schedule = &situation.work.schedule;
+        let is_owed = schedule.revision == situation.revision
+            && schedule.displaced.values().any(|it| !it.is_over);
+        self.is_moving() || is_owed && !situation.is_afresh()
     }
 
     /// For all the divided pods together.
@@ -232,7 +248,7 @@ impl<'a> Division<'a> {
             tried.retain(|it| self.room_of(it.name) > 0);
         }
         let count = situation.work.placement().count;
-        let takes_all = self.by == DivideBy::Weights && count.is_none();
+        let takes_all = situation.work.goes_everywhere();
         // A Work without replicas is still somewhere.
         let Some(count) = count.or((!has_replicas && !takes_all).then_some(1)) else {
             for cluster in tried {

@@ -9,7 +9,7 @@ use towline_common::model::{
 };
 
 use super::{
-    moving::Outcome,
+    moving::{Outcome, Share},
     parties::{Division, Party, Role, workloads_of},
 };
 use crate::{
@@ -20,7 +20,8 @@ use crate::{
             bounds::{Scaler, share_out},
             knowledge::Needs,
             shortfall::{describe_pods, shortfall},
-            sketch::Sketch,
+            situation::Scope,
+            sketch::{Member, Sketch},
             troubles::{displace, end_displacement},
         },
         work::revisions::revisions_in_use,
@@ -35,11 +36,6 @@ pub(super) fn record(
 ) -> Result<(), Needs> {
     let situation = division.situation;
     let last = situation.work.schedule.revision;
-    if would_replace_pods_with_none(division, outcome) {
-        sketch.schedule.revision = last;
-        note_shortfall(division, outcome, sketch);
-        return Ok(());
-    }
     let has_moved =
         last == situation.revision && outcome.shares.values().flatten().any(|it| it.new != it.old);
     for (index, party) in division.parties.iter().enumerate() {
@@ -51,30 +47,68 @@ pub(super) fn record(
         }
     }
     record_moves(division, outcome, sketch);
-    note_shortfall(division, outcome, sketch);
+    if situation.scope != Scope::Running {
+        note_shortfall(division, outcome, sketch);
+    }
     end_shrinking(division, sketch);
     derive_other_revisions(division, sketch, has_moved)
 }
 
-/// A new revision's new workload may be the successor of one that the revision prunes.
-fn would_replace_pods_with_none(division: &Division<'_>, outcome: &Outcome) -> bool {
+/// Whether the cluster runs pods of a workload that the revision drops, and has yet to be given that.
+fn loses_a_workload(division: &Division<'_>, party: &Party<'_>) -> bool {
     let situation = division.situation;
-    let is_running = |it: &Party<'_>| {
-        situation
-            .holding(it.cluster.name)
-            .is_some_and(|it| it.desired.revision().is_some())
+    let last = situation.work.schedule.revision;
+    let mut running = party.old.portions.get(&last).into_iter().flatten();
+    last < situation.revision
+        && !division.workloads.is_empty()
+        && running
+            .any(|(key, portion)| portion.pods() > 0 && !division.workloads.contains_key(&**key))
+}
+
+/// The shares of the workloads that the revision brings.
+fn new_workloads<'a>(
+    division: &'a Division<'_>,
+    outcome: &'a Outcome,
+) -> impl Iterator<Item = (&'a String, &'a Vec<Share>)> {
+    let last = division.situation.work.schedule.revision;
+    let has = move |party: &Party<'_>, key: &String| {
+        party
+            .old
+            .portions
+            .get(&last)
+            .is_some_and(|it| it.contains_key(key))
     };
-    let is_unplaced = |key: &String| outcome.shares[key].iter().all(|it| it.new.replicas == 0);
-    situation.work.schedule.revision != situation.revision
-        && division.parties.iter().any(is_running)
-        && outcome.missing.keys().any(is_unplaced)
+    outcome
+        .shares
+        .iter()
+        .filter(move |(key, _)| !division.parties.iter().any(|party| has(party, key)))
+}
+
+/// A new workload may be the successor of one that its revision prunes, so all of it must fit. If it
+/// does not, the plan says that and nothing else.
+pub(super) fn holds_back(division: &Division<'_>, outcome: &Outcome, sketch: &mut Sketch) -> bool {
+    let is_short =
+        new_workloads(division, outcome).any(|(key, _)| outcome.missing.contains_key(key));
+    if !is_short
+        || !division
+            .parties
+            .iter()
+            .any(|it| loses_a_workload(division, it))
+    {
+        return false;
+    }
+    *sketch = Sketch::of(division.situation);
+    sketch.schedule.revision = division.situation.work.schedule.revision;
+    note_shortfall(division, outcome, sketch);
+    sketch.schedule.held_back = Some(division.situation.revision);
+    true
 }
 
 /// One that is only scaled to nothing stays, with its volumes and its Services.
 fn leaves(division: &Division<'_>, outcome: &Outcome, party: &Party<'_>, is_empty: bool) -> bool {
     let situation = division.situation;
     let is_wanted_anyway =
-        division.by == DivideBy::Weights || situation.work.placement().count.is_some();
+        situation.work.goes_everywhere() || situation.work.placement().count.is_some();
     let is_relieved =
         situation.is_afresh() || division.moves.returning.is_some() && party.old.stands_in;
     let is_spare =
@@ -166,14 +200,26 @@ fn record_party(division: &Division<'_>, outcome: &Outcome, index: usize, sketch
         member.allotment.stands_in = !member.allotment.borrowed.is_empty()
             && (party.role == Role::Offered || situation.work.placement().count.is_some());
     }
-    let is_weighed =
-        outcome.is_reweighed && party.is_open && (!division.needs_room || situation.is_up(name));
-    if is_weighed || last == 0 && party.is_new() {
-        member.allotment.weight = Some(party.weight).filter(|_| division.by == DivideBy::Weights);
+    // With none of the successors, it would prune at once, and so it waits for those that have them.
+    let mut brought = new_workloads(division, outcome).peekable();
+    if brought.peek().is_some()
+        && loses_a_workload(division, party)
+        && brought.all(|(_, shares)| shares[index].new.pods() == 0)
+    {
+        member.allotment.deferred = Some(situation.revision);
     }
-    let is_unweighed =
-        division.by == DivideBy::Weights && member.allotment.weight != Some(party.weight);
-    sketch.is_waiting |= is_unweighed;
+    let can_change = party.is_open && (!division.needs_room || situation.is_up(name));
+    let is_first = last == 0 && party.is_new() || party.role == Role::Offered;
+    let keeps_what_it_has =
+        party.old.weight.is_none() && situation.work.asks_for_room() && !party.is_new();
+    if outcome.is_reweighed && can_change
+        || is_first
+        || keeps_what_it_has
+        || division.by != DivideBy::Weights
+    {
+        member.allotment.weight = Some(party.weight);
+    }
+    sketch.is_waiting |= member.allotment.weight != Some(party.weight) || demand.is_none();
 }
 
 fn record_moves(division: &Division<'_>, outcome: &Outcome, sketch: &mut Sketch) {
@@ -224,9 +270,8 @@ fn record_moves(division: &Division<'_>, outcome: &Outcome, sketch: &mut Sketch)
             .events
             .push(("WorkScheduled", format!("replicas go to {gainers}")));
     }
-    // A cluster that cannot take the Work yet may get room.
-    let takes_all =
-        division.by == DivideBy::Weights && division.situation.work.placement().count.is_none();
+    // A cluster that cannot take the Work yet may come to.
+    let takes_all = division.situation.work.goes_everywhere();
     let is_left_out = |name: &Name| {
         !sketch.members.contains_key(name) && !sketch.schedule.displaced.contains_key(name)
     };
@@ -300,26 +345,34 @@ fn note_shortfall(division: &Division<'_>, outcome: &Outcome, sketch: &mut Sketc
 /// Replicas that have moved stop where they were once their successors are Healthy.
 fn end_shrinking(division: &Division<'_>, sketch: &mut Sketch) {
     let situation = division.situation;
+    let is_coming = |it: &Member| !it.leaves && it.allotment.deferred.is_none();
     let is_awaited = situation
         .fleet
         .arrivals_of(situation.key)
-        .any(|name| sketch.members.get(name).is_some_and(|it| !it.leaves))
-        || sketch.members.values().any(|it| it.takes_more());
-    if !is_awaited {
-        for member in sketch.members.values_mut().filter(|it| !it.leaves) {
-            let smaller = std::mem::take(&mut member.allotment.shrinks_to);
-            member
-                .allotment
+        .any(|name| sketch.members.get(name).is_some_and(is_coming))
+        || sketch
+            .members
+            .values()
+            .any(|it| it.takes_more() && is_coming(it));
+    for Member { allotment, .. } in sketch.members.values_mut().filter(|it| !it.leaves) {
+        allotment
+            .deferred
+            .take_if(|revision| !is_awaited || *revision > situation.revision);
+        if !is_awaited {
+            let smaller = std::mem::take(&mut allotment.shrinks_to);
+            allotment
                 .portions
                 .entry(situation.revision)
                 .or_default()
                 .extend(smaller);
         }
     }
+    let is_lingering =
+        |it: &Member| !it.allotment.shrinks_to.is_empty() || it.allotment.deferred.is_some();
     sketch.schedule.is_shrinking = sketch
         .members
         .values()
-        .any(|it| !it.leaves && !it.allotment.shrinks_to.is_empty());
+        .any(|it| !it.leaves && is_lingering(it));
 }
 
 /// They keep their shares while those add up and no replica moves, so that a rollback changes nothing else.
@@ -338,7 +391,10 @@ fn derive_other_revisions(
     let mut in_use = revisions_in_use(situation.fleet, situation.key, &work.earlier);
     in_use.extend([work.latest.number, situation.revision]);
     in_use.extend(work.rollout.as_ref().and_then(|it| it.last_good));
-    in_use.retain(|number| work.revision(*number).is_some());
+    // A revision that is held back gets no shares.
+    let is_held_back =
+        |number: u32| situation.scope == Scope::Running && number > situation.revision;
+    in_use.retain(|number| work.revision(*number).is_some() && !is_held_back(*number));
     let names: Vec<_> = sketch.staying().cloned().collect();
     for &revision in in_use.iter().filter(|it| **it != situation.revision) {
         let is_known = |name: &Name| {

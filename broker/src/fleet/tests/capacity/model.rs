@@ -341,6 +341,9 @@ impl Model {
                 self.store(&plan);
                 ledger.settle(entry, Some(self.world.fleet.sequence));
             }
+            if plan.is_held_back {
+                self.look(&work.name, Scope::Running);
+            }
         }
     }
 
