@@ -1,8 +1,9 @@
 //! Finds out what `fleet::schedule` must know, and stores its plans.
 //!
 //! `demands` renders a revision for a cluster, `estimates` asks agents, `inquiry` gathers what one plan
-//! needs, and `task` decides on the leader when each Work is looked at.
+//! needs, and on the leader `task` looks at each Work when `agenda` says so.
 
+mod agenda;
 mod demands;
 mod estimates;
 mod inquiry;
@@ -84,14 +85,16 @@ impl Drop for Planning<'_> {
     fn drop(&mut self) {
         let Self(scheduler, sequence) = *self;
         let mut planning = scheduler.planning.lock();
-        *planning.entry(sequence).or_insert(1) -= 1;
-        planning.retain(|_, plans| *plans > 0);
+        match planning.get_mut(&sequence) {
+            Some(plans @ 2..) => *plans -= 1,
+            _ => drop(planning.remove(&sequence)),
+        }
         let oldest = planning
             .keys()
             .next()
             .copied()
             .unwrap_or_else(|| scheduler.state.fleet().sequence);
-        if oldest != sequence {
+        if oldest > sequence {
             scheduler.ledger.lock().forget_through(oldest);
         }
     }

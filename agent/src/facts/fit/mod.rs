@@ -1,12 +1,14 @@
 //! Says how many of some pods the cluster can schedule. Only numbers leave the cluster.
 //!
 //! `lookups` reads what the counts of nodes and pods do not hold. The rest is pure: `shape` reads a
-//! pod, `survey` lays out the nodes, `quota` the namespaces, `trial` places pods on them, and
-//! `estimate` searches for the most that fit.
+//! pod, `survey` lays out the nodes and `quota` the namespaces, `eligible` rules nodes out, `trial` places
+//! pods on the others, `search` finds the most that fit, and `estimate` puts those together.
 
+mod eligible;
 mod estimate;
 mod lookups;
 mod quota;
+mod search;
 mod shape;
 mod survey;
 #[cfg(test)]

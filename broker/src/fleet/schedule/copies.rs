@@ -8,12 +8,13 @@ use towline_common::model::{
 };
 
 use super::{
+    displaced::{displace, end_displacement, is_cooling},
     knowledge::{Knowledge, Needs},
     pick::pick,
     shortfall::{describe_copy, shortfall},
     situation::{Ranked, Scope, Situation},
     sketch::Sketch,
-    troubles::{Moves, displace, end_displacement, is_cooling},
+    troubles::Moves,
 };
 use crate::fleet::records::Trouble;
 
@@ -144,6 +145,7 @@ impl<'a> Copies<'a> {
             }
         };
         pick(
+            situation,
             ranked().filter(is_kept),
             ranked().filter(|it| !is_kept(it)),
             wanted,

@@ -9,18 +9,24 @@
 //! | `knowledge` | What has been found out about clusters, and what is still to be |
 //! | `situation` | The Work, and its clusters in the order in which they are tried |
 //! | `sketch`    | A plan in the making                                            |
-//! | `troubles`  | Timers, and the clusters that are to lose or regain the Work    |
+//! | `questions` | What a cluster is asked                                         |
+//! | `timers`    | Timers that are stored as they run                              |
+//! | `displaced` | The clusters that have lost some of the Work                    |
+//! | `troubles`  | The clusters that are to lose it                                |
 //! | `pick`      | Takes some clusters, evenly over a label's values               |
 //! | `shortfall` | Says what is missing, and why                                   |
 //! | `copies`    | Places whole copies                                             |
 //! | `bounds`    | Shares out an autoscaler's bounds                               |
 //! | `replicas`  | Divides replicas                                                |
 //! | `ledger`    | The room that plans have taken since a cluster was asked        |
+//! | `commit`    | Checks a plan, and stores it                                    |
+//! | `shares`    | Shows each cluster's share and room                             |
 
 mod apportion;
 mod bounds;
 mod commit;
 mod copies;
+mod displaced;
 mod knowledge;
 mod ledger;
 mod pick;
@@ -30,6 +36,7 @@ mod shares;
 mod shortfall;
 mod situation;
 mod sketch;
+mod timers;
 mod troubles;
 
 pub(crate) use commit::{Stale, carry_out, check_rebalance};

@@ -10,10 +10,10 @@ use towline_common::model::{
 use towline_proto::v1::Room;
 
 use super::{
+    displaced::is_cooling,
     knowledge::{Knowledge, NoEstimate},
     situation::Situation,
     sketch::Sketch,
-    troubles::is_cooling,
 };
 use crate::fleet::records::Shortfall;
 

@@ -47,6 +47,8 @@ pub(crate) struct Situation<'a> {
     pub(super) stopwatch: Stopwatch,
     /// The one that is planned for: as a rule, [`Work::goal_revision`].
     pub(crate) revision: u32,
+    /// Of its ranks, so that Works do not pile up.
+    seed: u64,
     ranked: OnceLock<Vec<Place>>,
 }
 
@@ -107,6 +109,7 @@ impl<'a> Situation<'a> {
             now,
             stopwatch,
             revision,
+            seed: hash(0xcbf2_9ce4_8422_2325, &key.name),
             ranked: OnceLock::new(),
         }
     }
@@ -139,17 +142,17 @@ impl<'a> Situation<'a> {
                         .map(|(at, _)| &at.cluster.name),
                 );
             }
-            let mut ranked: Vec<_> = allowed
-                .map(|it| self.rank(it, running.contains(&it.key.name)))
-                .collect();
-            ranked.sort_unstable_by_key(|it| (it.level, it.rank));
             let place = |it: Ranked<'_>| Place {
                 name: it.name.clone(),
                 domain: it.domain.cloned(),
                 level: it.level,
                 rank: it.rank,
             };
-            ranked.into_iter().map(place).collect()
+            let mut places: Vec<_> = allowed
+                .map(|it| place(self.rank(it, running.contains(&it.key.name))))
+                .collect();
+            places.sort_unstable_by_key(|it| (it.level, it.rank));
+            places
         });
         places.iter().map(|it| Ranked {
             name: &it.name,
@@ -168,14 +171,16 @@ impl<'a> Situation<'a> {
     fn rank(&self, Candidate { key, cluster }: Candidate<'a>, runs_it: bool) -> Ranked<'a> {
         // After a restore, a cluster may run what the store has lost.
         let runs_it = runs_it || cluster.diverged_works.contains_key(&self.key.name);
+        let spread_by = &self.work.placement().spread_by;
         let displaced = self.work.schedule.displaced.get(&key.name);
         let is_displaced = !self.is_afresh() && displaced.is_some_and(|it| !it.is_over);
         Ranked {
             name: &key.name,
-            domain: cluster.meta.labels.get(&self.work.placement().spread_by),
+            domain: Some(spread_by)
+                .filter(|it| !it.is_empty())
+                .and_then(|it| cluster.meta.labels.get(it)),
             level: tier_of(self.work, cluster) + if is_displaced { DISPLACED_LEVEL } else { 0 },
-            rank: hash(hash(0xcbf2_9ce4_8422_2325, &self.key.name), &key.name) >> 1
-                | u64::from(!runs_it) << 63,
+            rank: hash(self.seed, &key.name) >> 1 | u64::from(!runs_it) << 63,
         }
     }
 

@@ -1,9 +1,11 @@
-//! Runs a Work's timers, and finds the clusters that are to lose it, or to have it back.
+//! Finds the clusters on which a Work has been in trouble for too long.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use towline_common::model::{clock::parse_duration, names::Name, states::AssignmentState};
+use towline_common::model::{names::Name, states::AssignmentState};
 
+use super::displaced::follow_displaced;
+use super::timers::{allowed_for, resumed, run_timer};
 use super::{
     knowledge::{Knowledge, Needs},
     questions::given,
@@ -12,22 +14,9 @@ use super::{
 };
 use crate::fleet::{
     model::assignment_state::Connectivity,
-    placement::{failover::is_mostly_silent, filter::candidates_among},
-    records::{Assignment, AssignmentKey, Displacement, Phase, Timer, Trouble, Work},
+    placement::failover::is_mostly_silent,
+    records::{Assignment, AssignmentKey, Phase, Trouble, Work},
 };
-
-/// A timer is looked at, and its count is stored, about this many times as it runs.
-const STEPS: u32 = 10;
-const MIN_LOOK_INTERVAL: Duration = Duration::from_millis(500);
-const MAX_LOOK_INTERVAL: Duration = Duration::from_secs(10);
-const MIN_STORE_INTERVAL: Duration = Duration::from_secs(5);
-
-/// A cluster that the Work did not run on gets none of it for at least this long.
-const MIN_COOLING: Duration = Duration::from_mins(1);
-const MAX_DOUBLINGS: u32 = 6;
-
-/// After this long without trouble, a cluster's earlier ones no longer count.
-const FORGIVEN_AFTER: Duration = Duration::from_hours(24);
 
 /// By workload: how many of its pods are on nodes, where the others find none, or are over a quota.
 type Stuck = BTreeMap<String, u32>;
@@ -40,46 +29,6 @@ pub(super) struct Moves {
     pub(super) stuck: BTreeMap<Name, Stuck>,
     /// A displaced cluster that has been well for long enough.
     pub(super) returning: Option<Name>,
-}
-
-fn allowed_for(work: &Work, trouble: Trouble) -> Option<Duration> {
-    let placement = work.placement();
-    parse_duration(match trouble {
-        Trouble::Silent => &placement.failover_after,
-        Trouble::Unschedulable => &placement.reschedule_after,
-        Trouble::Unhealthy => &placement.failover_unhealthy_after,
-    })
-    .ok()
-}
-
-/// Lets a timer run, and returns whether it has run out.
-pub(super) fn run_timer(
-    situation: &Situation<'_>,
-    sketch: &mut Sketch,
-    timer: &mut Timer,
-    allowed: Duration,
-) -> bool {
-    let stopwatch = &situation.stopwatch;
-    let unstored = if timer.since == 0 {
-        Duration::ZERO
-    } else {
-        stopwatch.since(timer.since)
-    };
-    let elapsed = Duration::from_millis(timer.counted_millis) + unstored;
-    if elapsed < allowed && unstored >= (allowed / STEPS).max(MIN_STORE_INTERVAL) {
-        *timer = Timer {
-            since: 0,
-            counted_millis: elapsed.as_millis() as u64,
-        };
-    }
-    let has_run_out = elapsed >= allowed && stopwatch.has_heard_enough(allowed);
-    if has_run_out {
-        sketch.is_waiting = true;
-    } else {
-        let pause = (allowed / STEPS).min(allowed.saturating_sub(elapsed));
-        sketch.look_again_in(pause.clamp(MIN_LOOK_INTERVAL, MAX_LOOK_INTERVAL));
-    }
-    has_run_out
 }
 
 pub(super) fn follow(
@@ -233,16 +182,6 @@ fn has_trouble(
     has_answered.then_some(false)
 }
 
-/// After the cluster has been away, a timer starts again, or goes on from its stored count.
-fn resumed(situation: &Situation<'_>, cluster: &Name, timer: Timer, keeps_count: bool) -> Timer {
-    let agent = situation.fleet.agent(&situation.key.beside(cluster));
-    match agent.is_some_and(|agent| agent.silent_since > timer.since) {
-        false => timer,
-        true if keeps_count => Timer { since: 0, ..timer },
-        true => Timer::default(),
-    }
-}
-
 fn add_move(
     situation: &Situation<'_>,
     moves: &mut Moves,
@@ -320,158 +259,4 @@ fn spare_if_widespread(situation: &Situation<'_>, sketch: &Sketch, moves: &mut M
     moves
         .stuck
         .retain(|name, _| !moves.failing.contains_key(name));
-}
-
-fn doubled(time: Duration, displacement: &Displacement) -> Duration {
-    time.saturating_mul(1 << displacement.times.saturating_sub(1).min(MAX_DOUBLINGS))
-}
-
-/// Whether it must have room before it gets back what it lost.
-pub(super) fn return_needs_room(work: &Work, displacement: &Displacement) -> bool {
-    work.asks_for_room() || displacement.trouble == Trouble::Unschedulable
-}
-
-/// Returns the first that is to have back what it lost.
-fn follow_displaced(
-    situation: &Situation<'_>,
-    knowledge: &Knowledge,
-    sketch: &mut Sketch,
-) -> Result<Option<Name>, Needs> {
-    let Situation {
-        fleet, key, work, ..
-    } = *situation;
-    let fail_back_after = parse_duration(&work.placement().fail_back_after).ok();
-    let mut displaced = std::mem::take(&mut sketch.schedule.displaced);
-    displaced.retain(|name, _| fleet.clusters.contains_key(&key.beside(name)));
-    let may_return = |name: &Name, it: &Displacement| {
-        let is_allowed = candidates_among(fleet, key, work, [name.clone()].into_iter())
-            .next()
-            .is_some();
-        fail_back_after.is_some()
-            && !it.is_over
-            && !it.stood_in
-            && is_allowed
-            && situation.is_up(name)
-    };
-    let to_ask = displaced
-        .iter()
-        .filter(|(name, it)| may_return(name, it) && return_needs_room(work, it));
-    knowledge.need_estimates(to_ask.map(|(name, _)| name))?;
-
-    let mut returning = None;
-    for (name, mut displacement) in displaced {
-        let cooling = match displacement.is_over {
-            true => FORGIVEN_AFTER,
-            false => doubled(
-                allowed_for(work, displacement.trouble)
-                    .unwrap_or_default()
-                    .max(MIN_COOLING),
-                &displacement,
-            ),
-        };
-        displacement
-            .cooling
-            .take_if(|timer| run_timer(situation, sketch, timer, cooling));
-        let may_return = may_return(&name, &displacement);
-        sketch.is_waiting |= may_return;
-        let is_well = may_return
-            && (!return_needs_room(work, &displacement)
-                || has_room_again(situation, knowledge, &name, &displacement));
-        // A restart of the broker is no fault of the cluster's.
-        let is_excused = situation.stopwatch.agents_may_be_reconnecting();
-        let well = displacement.well.take();
-        if is_excused && !is_well && knowledge.estimate(&name).is_none() {
-            displacement.well = well;
-            sketch.look_again_in(MAX_LOOK_INTERVAL);
-        }
-        if let Some(after) = fail_back_after.filter(|_| is_well) {
-            let mut timer = resumed(situation, &name, well.unwrap_or_default(), is_excused);
-            if run_timer(situation, sketch, &mut timer, doubled(after, &displacement))
-                && situation.is_open(&name)
-            {
-                returning.get_or_insert(name.clone());
-            }
-            displacement.well = Some(timer);
-        }
-        if !displacement.is_over || displacement.cooling.is_some() {
-            sketch.schedule.displaced.insert(name, displacement);
-        }
-    }
-    Ok(returning)
-}
-
-fn has_room_again(
-    situation: &Situation<'_>,
-    knowledge: &Knowledge,
-    cluster: &Name,
-    displacement: &Displacement,
-) -> bool {
-    let has_more_room = |key: &String| {
-        let workload = knowledge
-            .demand(cluster, situation.revision)
-            .and_then(|it| it.workload(key));
-        let room = workload.zip(knowledge.room(cluster, key));
-        room.is_none_or(|(workload, room)| {
-            room.unschedulable == 0 && room.fits > situation.portion(cluster, workload).replicas
-        })
-    };
-    situation.takes_whole_part(knowledge, cluster) == Some(true)
-        && (displacement.lost.is_empty() || displacement.lost.keys().any(has_more_room))
-}
-
-/// Whether the cluster is to get nothing more for now.
-pub(super) fn is_cooling(situation: &Situation<'_>, sketch: &Sketch, cluster: &Name) -> bool {
-    let displacement = sketch
-        .schedule
-        .displaced
-        .get(cluster)
-        .filter(|it| !it.is_over);
-    displacement.is_some_and(|it| it.cooling.is_some() || !situation.is_up(cluster))
-}
-
-/// Notes that `cluster` has lost the Work, or these replicas of it.
-pub(super) fn displace(
-    sketch: &mut Sketch,
-    cluster: &Name,
-    trouble: Trouble,
-    lost: BTreeMap<String, u32>,
-) {
-    let allotment = &mut sketch.member(cluster).allotment;
-    allotment.troubles.remove(&trouble);
-    let stood_in = allotment.stands_in && lost.is_empty();
-    let old = sketch.schedule.displaced.remove(cluster);
-    let mut displacement = Displacement {
-        stood_in,
-        cooling: (trouble != Trouble::Silent).then(Timer::default),
-        ..Displacement::new(trouble)
-    };
-    if let Some(old) = old {
-        // Replicas that go on leaving are one displacement.
-        displacement.times = old.times + u32::from(old.is_over || old.cooling.is_none());
-        displacement.lost = old.lost;
-    }
-    for (workload, replicas) in lost {
-        let owed = displacement.lost.entry(workload).or_default();
-        *owed = owed.saturating_add(replicas);
-    }
-    sketch
-        .schedule
-        .displaced
-        .insert(cluster.clone(), displacement);
-}
-
-pub(super) fn end_displacement(sketch: &mut Sketch, cluster: &Name) {
-    if let Some(it) = sketch
-        .schedule
-        .displaced
-        .get_mut(cluster)
-        .filter(|it| !it.is_over)
-    {
-        *it = Displacement {
-            times: it.times,
-            cooling: Some(Timer::default()),
-            is_over: true,
-            ..Displacement::new(it.trouble)
-        };
-    }
 }

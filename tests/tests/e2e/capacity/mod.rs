@@ -4,6 +4,7 @@ mod autoscaling;
 mod fitting;
 mod oracle;
 mod spilling;
+mod stores;
 
 use std::sync::Arc;
 

@@ -21,7 +21,7 @@ use crate::{
             knowledge::{Needs, capacity},
             situation::DISPLACED_LEVEL,
             sketch::Sketch,
-            troubles::run_timer,
+            timers::run_timer,
         },
     },
     render::{Portion, Workload},

@@ -1,10 +1,11 @@
 //! Divides a Work's replicas. It asks further clusters only until those that it knows of will do.
 //!
 //! `parties` says who takes part, `moving` finds each one's replicas, `autoscaling` adds the bounds of
-//! autoscalers, and `recording` puts the result in the plan.
+//! autoscalers, `recording` puts the result in the plan, and `other_revisions` derives theirs from it.
 
 mod autoscaling;
 mod moving;
+mod other_revisions;
 mod parties;
 mod recording;
 

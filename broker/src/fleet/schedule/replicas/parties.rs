@@ -11,11 +11,12 @@ use crate::{
         schedule::{
             apportion::sum,
             copies::stand_in_to_relieve,
+            displaced::{is_cooling, return_needs_room},
             knowledge::{Knowledge, Needs, capacity},
             pick::pick,
             situation::{Ranked, Situation},
             sketch::Sketch,
-            troubles::{Moves, is_cooling, return_needs_room},
+            troubles::Moves,
         },
     },
     render::Workload,
@@ -295,9 +296,13 @@ impl<'a> Division<'a> {
         };
         tried.sort_by_cached_key(|it| (it.level, std::cmp::Reverse(room(it.name)), it.rank));
         let wanted = (count as usize).saturating_sub(kept.len());
-        let picked = pick(kept.into_iter(), tried.iter().copied(), wanted, |_| {
-            Some(true)
-        })?;
+        let picked = pick(
+            situation,
+            kept.into_iter(),
+            tried.iter().copied(),
+            wanted,
+            |_| Some(true),
+        )?;
         for cluster in tried {
             let index = self
                 .parties

@@ -220,3 +220,33 @@ fn an_autoscaler_that_has_outgrown_its_cluster_is_not_given_the_same_again() {
         assert_eq!(model.running("web")[0], 6);
     }
 }
+
+#[test]
+fn an_urgent_undo_passes_a_closed_window_with_its_shares() {
+    let mut model = Model::of(&[("a", 9), ("b", 9)]);
+    for replicas in [4, 8] {
+        model.apply(
+            "w",
+            spec(
+                json!({"divideReplicas": {"by": "Capacity"}}),
+                &[workload("web", replicas, 1)],
+            ),
+        );
+    }
+    model.world.set_hourly_window("a", true);
+    model.wait(1800);
+    model.apply(
+        "w",
+        spec(
+            json!({"divideReplicas": {"by": "Capacity"}}),
+            &[workload("web", 12, 1)],
+        ),
+    );
+    assert_eq!(model.running("web"), [4, 6]);
+    let earlier = model.world.undo("w", true);
+    model.settle();
+    assert_eq!(
+        (earlier, model.running("web"), model.state("w")),
+        (Some(2), vec![4, 4], WorkState::Healthy)
+    );
+}

@@ -145,15 +145,18 @@ async fn joins(agents: usize, sizes: &Sizes) -> Result<Vec<Duration>> {
     let mut samples = Vec::new();
     for serial in agents..agents + sizes.samples.get() {
         let start = Instant::now();
-        swarm.join(serial..serial + 1).await?;
         let has_it = async || Ok(counts_of(&client, "everywhere").await?.healthy as usize > serial);
-        until(
-            "the Work on the new cluster",
-            Duration::from_micros(500),
-            has_it,
-        )
-        .await?;
-        samples.push(start.elapsed());
+        // The swarm looks only now and then whether an agent has joined.
+        let delivered = async {
+            until(
+                "the Work on the new cluster",
+                Duration::from_micros(500),
+                has_it,
+            )
+            .await?;
+            Ok(start.elapsed())
+        };
+        samples.push(tokio::try_join!(swarm.join(serial..serial + 1), delivered)?.1);
     }
     Ok(samples)
 }
