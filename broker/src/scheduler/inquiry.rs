@@ -1,9 +1,10 @@
 //! Gathers what one plan must know of clusters.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
+use tokio::time::timeout;
 use towline_common::model::{
     bundle::PackedBundle,
     names::Name,
@@ -15,11 +16,13 @@ use super::{demands::Demands, estimates::Estimates};
 use crate::{
     content::{ContentError, Purpose},
     fleet::{
+        Fleet,
         assignment::redaction::redact_secrets,
-        records::AssignmentKey,
+        records::{AssignmentKey, Key},
         schedule::{Estimate, Knowledge, Needs, NoEstimate, Situation, asked_workloads, question},
     },
     render::Demand,
+    state::State,
     store::bundles::{Bundles, ReadError},
 };
 
@@ -27,7 +30,11 @@ use crate::{
 const RENDERS_AT_ONCE: usize = 8;
 const CLUSTERS_AT_ONCE: usize = 1024;
 
+/// What a cluster is passed over for does not come to it later, so its facts are worth a wait.
+const FIRST_FACTS_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub(super) struct Inquiry<'a> {
+    pub(super) state: &'a State,
     pub(super) demands: &'a Demands,
     pub(super) estimates: &'a Arc<Estimates>,
     pub(super) bundles: &'a Bundles,
@@ -147,7 +154,9 @@ impl Inquiry<'_> {
         let Situation {
             fleet, key, work, ..
         } = *self.situation;
-        let Some(platform) = fleet
+        let with_facts = self.with_facts_of(&key.beside(cluster)).await;
+        let with_facts = with_facts.as_deref().unwrap_or(fleet);
+        let Some(platform) = with_facts
             .platform(&key.beside(cluster))
             .filter(|it| it.is_complete())
         else {
@@ -195,6 +204,22 @@ impl Inquiry<'_> {
             .iter()
             .map(|(api, kind)| format!("{kind} in {api}"));
         (!unserved.is_empty()).then(|| NoEstimate::Unserved(list_some(kinds)))
+    }
+
+    /// For a cluster that has only just joined: a later fleet, in which it has sent its first facts.
+    async fn with_facts_of(&self, cluster: &Key) -> Option<Arc<Fleet>> {
+        if self.situation.fleet.platform(cluster).is_some() {
+            return None;
+        }
+        let mut commits = self.state.subscribe();
+        let has_facts = commits.wait_for(|fleet| fleet.platform(cluster).is_some());
+        Some(
+            timeout(FIRST_FACTS_TIMEOUT, has_facts)
+                .await
+                .ok()?
+                .ok()?
+                .clone(),
+        )
     }
 
     async fn objects(&self, cluster: &Name) -> Result<Vec<ObjectStatus>, ContentError> {

@@ -118,13 +118,15 @@ impl Scheduler {
         monitor: &Monitor,
     ) -> Self {
         let demands = Arc::new(Demands::new(maker, bundles.clone()));
+        let help = "Plans for Works that are placed by capacity, by outcome";
+        let outcomes = monitor.metric("scheduling_attempts", help, CounterBy::default());
+        // A series that starts at zero shows its first increase.
+        for outcome in ["changed", "unchanged", "stale", "failed"] {
+            drop(outcomes.get_or_create(&[("outcome", outcome)]));
+        }
         Self {
             estimates: Arc::new(Estimates::new(state.clone(), queries, demands.clone())),
-            outcomes: monitor.metric(
-                "scheduling_attempts",
-                "Plans for Works that are placed by capacity, by outcome",
-                CounterBy::default(),
-            ),
+            outcomes,
             ledger: Mutex::default(),
             planning: Mutex::default(),
             id: fastrand::u64(..1 << 53),
@@ -159,6 +161,7 @@ impl Scheduler {
         purpose: Purpose,
     ) -> Inquiry<'a> {
         Inquiry {
+            state: &self.state,
             demands: &self.demands,
             estimates: &self.estimates,
             bundles: &self.bundles,

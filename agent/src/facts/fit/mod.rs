@@ -15,14 +15,19 @@ mod survey;
 mod tests;
 mod trial;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::{
+    task::{JoinError, spawn_blocking},
+    time::sleep,
+};
 use towline_proto::v1::{FitQuery, Room};
 
 use self::lookups::{LookupError, Lookups};
 use super::{census::Census, counter::NotCounted};
 use crate::member::Member;
+
+const STARTING_PAUSE: Duration = Duration::from_millis(50);
 
 /// Why there is no estimate. The broker shows this after the cluster's name.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +45,10 @@ pub(crate) async fn estimate_fit(
     member: &Member,
     query: FitQuery,
 ) -> Result<Vec<Room>, FitError> {
+    // An agent that has just started is still listing. The broker's deadline ends the wait.
+    while census.nodes.is_starting() || census.pods.is_starting() {
+        sleep(STARTING_PAUSE).await;
+    }
     let lookups = Lookups::read(member, &query).await?;
     Ok(spawn_blocking(move || estimate::answer(&census, &lookups, &query)).await??)
 }

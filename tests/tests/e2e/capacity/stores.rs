@@ -60,7 +60,7 @@ async fn any_broker_asks_any_member_and_another_goes_on_when_one_is_lost() -> Re
 
 #[tokio::test]
 async fn a_restored_store_takes_no_replica_away_that_was_placed_after_its_backup() -> Result<()> {
-    let fleet = Fleet::two().await?;
+    let mut fleet = Fleet::two().await?;
     allow(&fleet, 0, 2).await?;
     allow(&fleet, 1, 0).await?;
     let web = sized(&fleet.namespace, "web", 6, "1m");
@@ -77,7 +77,11 @@ async fn a_restored_store_takes_no_replica_away_that_was_placed_after_its_backup
     fleet.broker.kill();
     std::fs::remove_dir_all(fleet.broker.data_dir())?;
     fleet.broker.restore(&backup, &key)?.ok().await?;
+    fleet
+        .broker
+        .set_options(Options::new().args(["--encryption-key-file", &key]));
     fleet.broker.restart().await?;
+    fleet.client = fleet.broker.client()?;
     fleet
         .client
         .wait_for_assignment("web", "us-1", "Diverged", None)

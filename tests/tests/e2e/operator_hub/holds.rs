@@ -54,7 +54,10 @@ async fn a_registered_clusters_windows_reach_the_broker_and_leave_its_vars_alone
         .apply(&shop(json!({"labels": {"ring": "a"}})))
         .await?;
     resources.wait_for(&windowed, "Held", "Window").await?;
-    centre.plane.apply(&shop(json!({"windows": []}))).await?;
+    centre
+        .plane
+        .apply(&shop(json!({"windows": [], "headroom": {"cpu": "64"}})))
+        .await?;
     resources.wait_until(&windowed, "Held", "False").await?;
     let stored = broker
         .cli(&["get", "clusters", "-o", "json"])?
@@ -62,7 +65,7 @@ async fn a_registered_clusters_windows_reach_the_broker_and_leave_its_vars_alone
         .await?;
     assert_eq!(
         stored["items"][0]["spec"],
-        json!({"vars": {"town": "Leeds"}})
+        json!({"vars": {"town": "Leeds"}, "headroom": {"cpu": "64"}})
     );
     Ok(())
 }
