@@ -89,7 +89,7 @@ impl Inquiry<'_> {
         &self,
         cluster: Name,
         number: u32,
-    ) -> Result<((Name, u32), Result<Arc<Demand>, String>), ContentError> {
+    ) -> Result<((Name, u32), Result<Arc<Demand>, NoEstimate>), ContentError> {
         let Situation {
             fleet, key, work, ..
         } = *self.situation;
@@ -105,7 +105,7 @@ impl Inquiry<'_> {
             Err(error) => {
                 let mut problem = error.to_string();
                 redact_secrets(fleet, &at.cluster, &mut problem);
-                Err(clip(&problem, 512))
+                Err(NoEstimate::NotRendered(clip(&problem, 512)))
             }
         };
         Ok(((cluster, number), demand))
@@ -119,7 +119,7 @@ impl Inquiry<'_> {
         let situation = self.situation;
         let estimate = match &knowledge.demands[&(cluster.clone(), situation.revision)] {
             _ if !situation.is_up(&cluster) => Err(NoEstimate::NotReady),
-            Err(problem) => Err(NoEstimate::NotRendered(problem.clone())),
+            Err(problem) => Err(problem.clone()),
             Ok(demand) => match self.check_kinds(&cluster, demand).await {
                 Some(problem) => Err(problem),
                 None => self.ask(&cluster, demand).await,

@@ -217,7 +217,8 @@ impl Scheduler {
         intent: Intent,
         then: impl FnOnce(&mut Tx, &Plan) -> Result<T, DecisionError> + Send + 'static,
     ) -> Result<T, ScheduleError> {
-        let (plan, id) = (proposal.plan.clone(), self.id);
+        let plan = proposal.plan.clone();
+        let id = self.id;
         let written = self
             .state
             .write(intent, move |tx| match carry_out(tx, &plan, id) {

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// Every node has these.
+pub const BASIC_RESOURCES: [&str; 4] = ["cpu", "memory", "pods", "ephemeral-storage"];
+
 /// An amount such as `500m` or `1.5Gi`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quantity {

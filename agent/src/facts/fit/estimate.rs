@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
-use towline_common::model::quantity::Quantity;
+use towline_common::model::quantity::{BASIC_RESOURCES, Quantity};
 use towline_proto::v1::{FitQuery, FitQuestion, PodGroup, Room};
 
 use super::search::{Outcome, Search};
@@ -21,9 +21,6 @@ use crate::facts::{
     counter::NotCounted,
     pods::{NameHash, Stage},
 };
-
-/// Every node has these, so headroom that leaves one out sets no bound on it.
-const BASIC_RESOURCES: [&str; 4] = ["cpu", "memory", "pods", "ephemeral-storage"];
 
 pub(super) fn answer(
     census: &Census,
@@ -47,6 +44,7 @@ pub(super) fn answer(
         .collect())
 }
 
+/// Headroom that leaves out one of the [`BASIC_RESOURCES`] sets no bound on it.
 fn headroom_row(survey: &Survey, headroom: &Amounts) -> Option<Vec<i64>> {
     let mut amounts = headroom.clone();
     for name in BASIC_RESOURCES {

@@ -70,13 +70,15 @@ impl<'a> Search<'a> {
                 }
                 counts
             };
-            let (mut reached, mut refused) = (0, steps + 1);
+            let mut reached = 0;
+            let mut refused = steps + 1;
             let mut step = steps;
             while reached + 1 < refused {
                 let counts = counts_at(step);
                 let outcome = self.run(&counts);
                 if outcome.placed == counts {
-                    (best, reached) = (outcome, step);
+                    best = outcome;
+                    reached = step;
                 } else {
                     refused = step;
                 }

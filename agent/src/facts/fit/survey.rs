@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use towline_common::model::quantity::BASIC_RESOURCES;
+
 use crate::facts::{
     amounts::Amounts,
     census::Census,
@@ -47,11 +49,11 @@ impl Survey {
             .visit(|node, names| nodes.push((node.clone(), names.clone())))?;
         nodes.sort_unstable_by(|(_, a), (_, b)| a.name.cmp(&b.name));
         let offered = nodes.iter().flat_map(|(node, _)| node.allocatable.0.keys());
-        let basic = ["cpu", "memory", "pods", "ephemeral-storage"];
+
         let resources: BTreeSet<_> = offered
             .chain(further.0.keys())
             .map(String::as_str)
-            .chain(basic)
+            .chain(BASIC_RESOURCES)
             .collect();
         let mut survey = Self {
             resources: resources.into_iter().map(String::from).collect(),

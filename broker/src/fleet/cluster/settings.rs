@@ -6,7 +6,7 @@ use towline_common::model::{
     AtField, Invalid,
     manifest::secret::REDACTED,
     names::{LabelError, check_label_key, check_label_value},
-    quantity::Quantity,
+    quantity::{BASIC_RESOURCES, Quantity},
     states::{ApplyOutcome, TaintEffect},
     text::quote,
 };
@@ -67,7 +67,7 @@ fn check_headroom(headroom: &Values) -> Result<(), Invalid> {
     }
     for (resource, amount) in headroom {
         check_label_key(resource).at("headroom")?;
-        let is_known = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&resource.as_str());
+        let is_known = BASIC_RESOURCES.contains(&resource.as_str());
         if !is_known && !resource.contains('/') && !resource.starts_with("hugepages-") {
             let problem = format!(
                 "{} is not a resource such as cpu, memory or nvidia.com/gpu",

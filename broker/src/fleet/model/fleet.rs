@@ -286,13 +286,8 @@ impl Fleet {
 
     /// Whether the cluster has the Work, or the scheduler may be about to give it that.
     pub(crate) fn may_get(&self, work: &Key, cluster: &Name) -> bool {
-        let is_sought = || {
-            let seeking = self
-                .works
-                .get(work)
-                .filter(|it| it.schedule.seeks_clusters());
-            seeking.is_some_and(|it| self.selects(it, &work.beside(cluster)))
-        };
+        let is_sought =
+            || self.seeks_clusters(work) && self.selects(&self.works[work], &work.beside(cluster));
         self.holds(work, cluster) || is_sought()
     }
 
@@ -312,11 +307,14 @@ impl Fleet {
 
     /// Whether a copy of the Work that is leaving must wait for others.
     pub(crate) fn is_moving(&self, work: &Key) -> bool {
-        let seeks_clusters = self
-            .works
+        self.seeks_clusters(work) || self.arrivals_of(work).next().is_some()
+    }
+
+    /// Whether the scheduler may yet give the Work another cluster.
+    pub(crate) fn seeks_clusters(&self, work: &Key) -> bool {
+        self.works
             .get(work)
-            .is_some_and(|it| it.schedule.seeks_clusters());
-        seeks_clusters || self.arrivals_of(work).next().is_some()
+            .is_some_and(|it| it.schedule.seeks_clusters())
     }
 
     pub(crate) fn retained_on<'a>(

@@ -124,13 +124,7 @@ fn clusters_to_review(tx: &Tx) -> BTreeSet<Key> {
             clusters.extend(tx.work_assignments(work).map(|(at, _)| at.cluster.clone()));
         }
         // Other Works' copies may have waited to hand it their objects.
-        let is_seeking = |fleet: &Fleet| {
-            fleet
-                .works
-                .get(work)
-                .is_some_and(|it| it.schedule.seeks_clusters())
-        };
-        if is_seeking(before) && !is_seeking(tx) {
+        if before.seeks_clusters(work) && !tx.seeks_clusters(work) {
             let retained = tx.retained.iter().map(|at| &at.cluster);
             clusters.extend(
                 retained

@@ -12,8 +12,8 @@ use crate::render::Demand;
 
 #[derive(Default)]
 pub(crate) struct Knowledge {
-    /// By cluster and revision. An error says why it cannot be rendered there.
-    pub(crate) demands: HashMap<(Name, u32), Result<Arc<Demand>, String>>,
+    /// By cluster and revision. An error is [`NoEstimate::NotRendered`].
+    pub(crate) demands: HashMap<(Name, u32), Result<Arc<Demand>, NoEstimate>>,
     /// For the Work's goal revision.
     pub(crate) estimates: HashMap<Name, Result<Estimate, NoEstimate>>,
     /// The objects in each cluster's last report.

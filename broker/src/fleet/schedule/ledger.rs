@@ -42,7 +42,8 @@ fn displaced(by: &Room, of: &Room) -> u64 {
     if by.repels || of.repels {
         return u64::MAX;
     }
-    let (taken, needed) = (requests_of(by), requests_of(of));
+    let taken = requests_of(by);
+    let needed = requests_of(of);
     let times = needed
         .iter()
         .filter_map(|(name, needed)| Some((taken.get(name)? + needed - 1) / needed));
@@ -97,10 +98,8 @@ impl Ledger {
                 return true;
             };
             let takes = self.takes.get(&situation.key.beside(name).host());
-            let (sequence, entry) = (
-                estimate.sequence,
-                std::mem::replace(&mut estimate.entry, self.last_entry),
-            );
+            let sequence = estimate.sequence;
+            let entry = std::mem::replace(&mut estimate.entry, self.last_entry);
             let is_unseen = |take: &&Take| {
                 take.entry > entry
                     && self.entries[&take.entry]

@@ -18,11 +18,7 @@ fn group(workload: &Workload, given: u32) -> PodGroup {
 }
 
 pub(super) fn given(situation: &Situation<'_>, cluster: &Name, workload: &Workload) -> u32 {
-    if situation.divides(workload) {
-        situation.portion(cluster, workload).pods()
-    } else {
-        situation.holding(cluster).map_or(0, |_| workload.replicas)
-    }
+    situation.part(cluster, workload).pods()
 }
 
 /// In the order of the answer. A Job that a cluster has may have finished, and then needs no room.

@@ -7,7 +7,7 @@ use super::{
     knowledge::{Knowledge, capacity},
     situation::Situation,
 };
-use crate::render::{Portion, Workload};
+use crate::render::Workload;
 
 /// Each is asked for its room.
 const MAX_SHOWN: usize = 100;
@@ -30,13 +30,6 @@ pub(crate) fn shown_clusters(after: &Situation<'_>, before: Option<&Situation<'_
     shown
 }
 
-fn portion(situation: &Situation<'_>, cluster: &Name, workload: &Workload) -> Portion {
-    match situation.divides(workload) {
-        true => situation.portion(cluster, workload),
-        false => Portion::of(situation.holding(cluster).map_or(0, |_| workload.replicas)),
-    }
-}
-
 /// `before` is None for a Work that is new. `knowledge` is of `after`'s revision.
 pub(crate) fn cluster_share(
     after: &Situation<'_>,
@@ -45,12 +38,12 @@ pub(crate) fn cluster_share(
     cluster: &Name,
 ) -> ClusterShare {
     let share = |workload: &Workload| {
-        let new = portion(after, cluster, workload);
+        let new = after.part(cluster, workload);
         let room = knowledge.room(cluster, &workload.key);
         WorkloadShare {
             workload: workload.id.to_string(),
             replicas: new.pods(),
-            replicas_before: before.map_or(0, |before| portion(before, cluster, workload).pods()),
+            replicas_before: before.map_or(0, |before| before.part(cluster, workload).pods()),
             min_replicas: new.min,
             max_replicas: new.max,
             room: room.map(capacity),

@@ -108,7 +108,7 @@ fn obstacle(
         .demands
         .get(&(cluster.clone(), situation.revision))
     {
-        return Some(NoEstimate::NotRendered(problem.clone()).to_string());
+        return Some(problem.to_string());
     }
     match knowledge.estimates.get(cluster)? {
         Err(problem) => Some(problem.to_string()),

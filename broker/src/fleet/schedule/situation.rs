@@ -226,6 +226,15 @@ impl<'a> Situation<'a> {
                 == 0
     }
 
+    /// What a cluster has of any workload: its portion of one that is divided, and else all or none.
+    pub(super) fn part(&self, cluster: &Name, workload: &Workload) -> Portion {
+        if self.divides(workload) {
+            self.portion(cluster, workload)
+        } else {
+            Portion::of(self.holding(cluster).map_or(0, |_| workload.replicas))
+        }
+    }
+
     /// What a cluster has of a divided workload, once any move from it has ended.
     pub(super) fn portion(&self, cluster: &Name, workload: &Workload) -> Portion {
         let Some(assignment) = self.holding(cluster) else {

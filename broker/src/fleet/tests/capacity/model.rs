@@ -165,7 +165,7 @@ impl Model {
         situation: &Situation<'_>,
         cluster: &Name,
         revision: u32,
-    ) -> Result<Arc<Demand>, String> {
+    ) -> Result<Arc<Demand>, NoEstimate> {
         let revision = situation.work.revision(revision).unwrap();
         let recipe = recipe(
             situation.fleet,
@@ -178,7 +178,9 @@ impl Model {
             &[],
             &recipe.unwrap_or_default(),
         );
-        demand.map(Arc::new).map_err(|error| error.to_string())
+        demand
+            .map(Arc::new)
+            .map_err(|error| NoEstimate::NotRendered(error.to_string()))
     }
 
     fn estimate(&self, situation: &Situation<'_>, cluster: &Name, demand: &Demand) -> Estimate {
@@ -361,7 +363,8 @@ impl Model {
     }
 
     fn carry_out_on(&mut self, at: &AssignmentKey) {
-        let (cluster, work) = (&*at.cluster.name, &*at.work);
+        let cluster = &*at.cluster.name;
+        let work = &*at.work;
         let objects = self.objects(cluster, work);
         let member = self.members.get_mut(cluster).unwrap();
         let mut statuses = Vec::new();
